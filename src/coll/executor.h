@@ -1,0 +1,13 @@
+/* Runs the ledger's host operations over the links, one after another. It is a part of the engine,
+ * and everything happens with the engine lock held. */
+#pragma once
+
+#include "link/links.h"
+#include "progress/ledger.h"
+
+typedef struct executor executor;
+
+/* After links_attach; takes no lock. The scope reclaims it. */
+belay_status executor_new(abort_scope *scope, const roster *roster, ledger *ledger, links *links,
+                          executor **made);
+engine_part *executor_part(executor *executor);

@@ -1,0 +1,33 @@
+/* The options of one communicator, resolved from its config, the environment, the launcher and the
+ * defaults. Any thread. */
+#pragma once
+
+#include "member/rendezvous.h"
+#include "util/log.h"
+
+#define NO_DEVICE (-1)
+
+typedef struct settings {
+    int rank;
+    int size;
+    meeting_point point;
+    secret_key key;
+    char name[64];
+    char host[64];
+    int device;
+    int gpu_blocks;
+    bool hold_on_failure;
+    unsigned transports; /* bits 1 << transport_kind */
+    char rails[256];     /* for nics_find */
+    int first_port;
+    int last_port;
+    nanos init_timeout;
+    nanos op_timeout;
+    nanos peer_timeout;
+    nanos rail_timeout;
+    int max_in_flight;
+    log_level log;
+} settings;
+
+/* config may be NULL. A refusal names the option, or the variable that it came from. */
+belay_status settings_resolve(const belay_config *config, settings *resolved);

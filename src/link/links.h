@@ -1,0 +1,112 @@
+/* A communicator's links: reliable, ordered channels of chunks to each peer, through shared memory
+ * to neighbours and over rails to the rest. A network link opens on first use.
+ *
+ * Chunks are built and read in place, in the link's own memory. So a link never holds a user's
+ * buffer, no token waits for an acknowledgement, and a replay cannot see changed data. */
+#pragma once
+
+#include "abort/abort.h"
+#include "link/roster.h"
+#include "progress/engine.h"
+#include "progress/signature.h"
+
+/* Each has its own order and credits, so that none blocks another. */
+typedef enum link_channel {
+    CHANNEL_HOST,
+    CHANNEL_PROXY,
+    CHANNEL_COUNT
+} link_channel;
+
+/* A sender can commit this many chunks that the receiver has not released, at the least. */
+#define LINK_DEPTH 8
+
+/* Travels with a chunk; the link does not look inside. */
+typedef struct chunk_label {
+    op_signature signature;
+    uint64_t tag;
+} chunk_label;
+
+typedef struct link_chunk {
+    const void *data; /* aligned to 16 bytes */
+    size_t bytes;
+    chunk_label label;
+} link_chunk;
+
+typedef struct links links;
+
+/* ---- Set-up, in this order ---- */
+
+typedef struct links_plan {
+    abort_scope *scope;
+    engine *engine;
+    int rank;
+    int size;
+    unsigned transports; /* bits 1 << transport_kind */
+    nanos rail_timeout;
+    nanos peer_timeout;
+    /* A rail was lost or has returned; the link has logged it. Runs with the engine lock held. */
+    void (*on_rail)(void *arg, const belay_rail_event *event);
+    void *arg;
+} links_plan;
+
+/* On a worker. Opens the RDMA devices, and takes those that cannot be used out of `nics`, or
+ * refuses if no transport is left. On success the scope owns it and reclaims it. */
+belay_status links_new(const links_plan *plan, nic_list *nics, links **made);
+
+/* What each neighbour needs of this rank: its inbox and its doorbell. They stay the links' own. */
+#define LINKS_SHARED_FDS 2
+void links_shared_fds(const links *links, int fds[LINKS_SHARED_FDS]);
+
+/* On a worker; takes the engine lock and joins the engine. fds[rank] are each neighbour's
+ * descriptors, which stay the caller's. The roster outlives the links. */
+belay_status links_attach(links *links, const roster *roster, const int (*fds)[LINKS_SHARED_FDS]);
+
+/* On the control loop, after a successful links_attach. From the first to the second, the links
+ * accept and dial. The second may come without the first, and comes before the reclaim. */
+void links_use_board(links *links, switchboard *board);
+void links_leave_board(links *links);
+
+/* ---- Chunks: with the engine lock held ---- */
+
+/* The most that a chunk holds, and the size that moves fastest among this communicator's ranks.
+ * Both are multiples of 64, the same at every rank, and constant from links_attach on. */
+size_t links_chunk_max(const links *links);
+size_t links_chunk_best(const links *links);
+
+/* Room for the next chunk, aligned to 16 bytes, or NULL for now. Asking again with the same size
+ * before the commit gives the same place. After a NULL from this or a false from links_peek, the
+ * engine makes a pass when that changes. */
+void *links_reserve(links *links, int peer, link_channel channel, size_t bytes);
+/* Sends what was reserved, without waiting for the next pass. */
+void links_commit(links *links, int peer, link_channel channel, size_t bytes,
+                  const chunk_label *label);
+/* The oldest chunk not yet released. It stays valid until then, or until the halt. */
+bool links_peek(links *links, int peer, link_channel channel, link_chunk *chunk);
+void links_release(links *links, int peer, link_channel channel);
+
+/* ---- Any thread, no engine lock ---- */
+
+/* Asks the peers to acknowledge at once; links_are_flushed then turns true when everything that was
+ * committed has arrived, or its receiver has left. */
+void links_flush(links *links);
+bool links_are_flushed(const links *links);
+
+int links_rail_count(const links *links, int peer);
+/* Fills in all but `size`. */
+void links_rail_stats(const links *links, int peer, int rail, belay_rail_stats *stats);
+
+/* ---- For the watchdog, on the control loop ---- */
+
+/* A NIC of `rank`, which may be this one, went down or came up. nic indexes that rank's card. */
+void links_note_nic(links *links, int rank, int nic, bool is_up);
+/* The peer has said goodbye: stop dialling it, and do not report its rails as lost. What it sent
+ * can still be read. */
+void links_note_left(links *links, int peer);
+/* Links never blame a peer. This finds one that this rank has needed, and has had no working rail
+ * to, for `patience` or more; -1 if there is none. `tried` then lists the rails and their errors.
+ */
+int links_find_unreachable(links *links, nanos patience, char *tried, size_t capacity);
+/* Readable when an RDMA device has an asynchronous event; -1 without such devices. */
+int links_rdma_event_fd(const links *links);
+/* Takes the next port event, for a NIC of this rank's card; false if there is none. */
+bool links_next_rdma_event(links *links, int *nic, bool *is_up);

@@ -1,0 +1,44 @@
+/* Who the ranks are and where they can be reached. Rendezvous makes it; from then on it is constant
+ * and any thread may read it. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "link/nic.h"
+#include "transport/switchboard.h"
+
+#define RANKS_MAX 64
+
+/* What a rank says about itself. Plain bytes, the same on the wire. */
+typedef struct rank_card {
+    char host[64];
+    int32_t pid;
+    uint32_t transports; /* bits 1 << transport_kind */
+    uint32_t gpu_blocks; /* 0 without a device */
+    nanos peer_timeout;
+    board_address board;
+    nic_list nics;
+} rank_card;
+
+typedef struct roster {
+    int rank;
+    int size;
+    rank_card *cards;
+    /* Per rank, the lowest rank that it has proved to share a network stack with. */
+    int *machine;
+} roster;
+
+/* Do two ranks share memory? They do if they are on one machine, give the same host name, and both
+ * allow the shm transport. It is an equivalence, and every rank is its own neighbour. */
+bool roster_are_neighbours(const roster *roster, int a, int b);
+/* nics_pair for this rank and a peer. */
+int roster_rails(const roster *roster, int peer, rail_ends rails[RAILS_MAX]);
+/* How to dial a peer over a TCP rail. With a NULL rail, by its local socket. */
+call_route roster_route(const roster *roster, int peer, const rail_ends *rail);
+
+typedef struct rank_text {
+    char text[112];
+} rank_text;
+
+/* "rank 3 (node7, pid 812)" */
+rank_text roster_describe(const roster *roster, int rank);

@@ -1,0 +1,17 @@
+/* Belay's own threads: detached, named, with every signal blocked. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Also the way to run a job that may block: one short-lived worker each. Sets errno on failure. */
+bool thread_start(const char *name, void (*run)(void *arg), void *arg);
+
+/* One turn of a spin loop. */
+static inline void thread_relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}

@@ -1,0 +1,115 @@
+#include "harness/check.h"
+
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define EXIT_SKIPPED 77
+#define CASES_MAX 128
+
+static struct test_case {
+    const char *name;
+    void (*run)(void);
+    int seconds;
+} cases[CASES_MAX];
+static int case_count;
+
+void check_register(const char *name, void (*run)(void), int seconds)
+{
+    expect(case_count < CASES_MAX);
+    cases[case_count++] = (struct test_case){name, run, seconds};
+}
+
+void check_fail(const char *file, int line, const char *format, ...)
+{
+    char text[2048];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    fprintf(stderr, "%s:%d: %s\n", file, line, text);
+    _exit(1);
+}
+
+void skip(const char *reason)
+{
+    printf("skipped: %s\n", reason);
+    _exit(EXIT_SKIPPED);
+}
+
+void check_equal(const char *file, int line, const char *text, long long actual, long long expected)
+{
+    if (actual != expected)
+        check_fail(file, line, "%s is %lld, not %lld", text, actual, expected);
+}
+
+void check_contains(const char *file, int line, const char *actual, const char *part)
+{
+    if (!actual || !strstr(actual, part))
+        check_fail(file, line, "\"%s\" lacks \"%s\"", actual ? actual : "(null)", part);
+}
+
+static double seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+/* Returns the exit code: 0, EXIT_SKIPPED or another. */
+static int run_case(const struct test_case *test)
+{
+    double start = seconds_now();
+    pid_t child = fork();
+    expect(child >= 0);
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        alarm((unsigned)test->seconds);
+        test->run();
+        exit(0);
+    }
+
+    int status = 0;
+    expect(waitpid(child, &status, 0) == child);
+    int code = WIFEXITED(status) ? WEXITSTATUS(status) : 1;
+    if (WIFSIGNALED(status))
+        printf("%s\n", WTERMSIG(status) == SIGALRM ? "timed out" : strsignal(WTERMSIG(status)));
+    const char *verdict = code == EXIT_SKIPPED ? "skip" : "FAIL";
+    printf("%-4s %s (%.2f s)\n", code ? verdict : "ok", test->name, seconds_now() - start);
+    return code;
+}
+
+static const struct test_case *find_case(const char *name)
+{
+    for (int i = 0; i < case_count; i++)
+        if (strcmp(cases[i].name, name) == 0)
+            return &cases[i];
+    fail("no case is named %s", name);
+}
+
+int main(int argc, char **argv)
+{
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    if (argc == 2 && strcmp(argv[1], "--list") == 0) {
+        for (int i = 0; i < case_count; i++)
+            puts(cases[i].name);
+        return 0;
+    }
+
+    int passed = 0;
+    int failed = 0;
+    for (int i = 0; i < (argc > 1 ? argc - 1 : case_count); i++) {
+        int code = run_case(argc > 1 ? find_case(argv[i + 1]) : &cases[i]);
+        passed += code == 0;
+        failed += code != 0 && code != EXIT_SKIPPED;
+    }
+    if (failed)
+        return 1;
+    return passed ? 0 : EXIT_SKIPPED;
+}
