@@ -48,4 +48,4 @@ typedef enum schedule_algorithm {
 
 belay_status schedule_make(schedule_algorithm algorithm, int rank, int size, schedule *made);
 /* Harmless on a zeroed schedule. */
-void schedule_free(schedule *schedule);
+void schedule_free(schedule *made);
