@@ -44,17 +44,22 @@ typedef struct engine {
     struct epoll_event *batch; /* the events being handed out */
     int batch_size;
     bool stopped;
-    _Atomic nanos caller_polled_at;
+    _Atomic nanos active_at;       /* the last post, or pass that moved data */
+    _Atomic nanos helped_at;       /* a caller's last pass */
+    _Atomic nanos attended_at;     /* the last of those that closely followed another */
     _Atomic nanos loop_returns_at; /* when the loop will next look, with no further wake */
-    nanos loop_moved_at;
+    _Atomic(loop_task *) on_stopped;
+
+    /* The progress loop's own. */
     loop_task visit;
-    struct event *readable;
-    struct event *alarm;
-    loop_task *on_stopped;
-    atomic_bool stopping;
+    _Atomic(struct engine_events *) events;
+    nanos loop_moved_at;
 } engine;
 
-belay_status engine_init(engine *engine);
+/* Makes it safe to lock, wake, help and stop. */
+void engine_init(engine *engine);
+/* Any thread, once, before the first part or watch is added. Stop it also if this fails. */
+belay_status engine_open(engine *engine);
 /* Any thread. Forgets the parts and watches, then hands `done` to the control loop. */
 void engine_stop(engine *engine, loop_task *done);
 
@@ -71,9 +76,12 @@ bool engine_pass(engine *engine, nanos now);
 
 /* Any thread, no lock: the loop makes a pass at once. */
 void engine_wake(engine *engine);
-/* After a caller has changed the parts' state: the loop makes a pass within a millisecond. */
+/* After a post: someone makes a pass soon. That is the loop, unless callers are attending. */
 void engine_nudge(engine *engine, nanos now);
-/* A caller's pass, under a try-lock. The loop stands back while these keep coming. */
-bool engine_help(engine *engine);
+/* After a post that can wait: the loop makes a pass within a millisecond. */
+void engine_nudge_lazily(engine *engine, nanos now);
+/* A caller's pass, under a try-lock; the loop stands back while these keep coming. Returns how long
+ * ago the engine was last active. */
+nanos engine_help(engine *engine);
 /* The caller stops helping and goes to sleep. */
 void engine_hand_over(engine *engine);

@@ -1,0 +1,24 @@
+/* The thread that runs the user's functions: one at a time, failures first, with no lock held.
+ * Any thread. */
+#pragma once
+
+#include <belay.h>
+
+#include "util/list.h"
+
+typedef enum callback_priority {
+    CALLBACK_FAILURE,
+    CALLBACK_OTHER,
+    CALLBACK_PRIORITIES
+} callback_priority;
+
+/* Lives in its owner, so that queueing cannot fail. `run` may free it. */
+typedef struct callback {
+    void (*run)(struct callback *callback);
+    list_node node;
+} callback;
+
+/* Starts the thread if it is not running. */
+belay_status callbacks_start(void);
+void callback_queue(callback *callback, callback_priority priority);
+bool callbacks_are_this_thread(void);

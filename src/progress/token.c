@@ -1,0 +1,261 @@
+#include "progress/token.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+#include "progress/callbacks.h"
+#include "progress/token_table.h"
+#include "util/fd.h"
+#include "util/refusal.h"
+#include "util/thread.h"
+
+/* Far from the small numbers that an uninitialised variable is likely to hold. */
+#define ERROR_TOKENS (UINT64_C(1) << 40)
+#define ERROR_TOKEN_COUNT 64
+/* A waiter spins while its engine has been active this lately, and lets other threads run once
+ * that is longer ago than a peer on its own core takes to answer. */
+#define WAIT_SPIN MILLISECOND
+#define WAIT_YIELDS_AFTER (4 * MICROSECOND)
+
+struct request {
+    belay_token token;
+    belay_status status;
+    bool has_sleeper;
+    engine *engine;
+    token_bell *bell;
+    void (*on_done)(belay_status status, void *arg);
+    void *arg;
+    callback callback;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t ended = PTHREAD_COND_INITIALIZER;
+static token_table table;
+static belay_token first_token = ERROR_TOKENS + ERROR_TOKEN_COUNT;
+static belay_token next_token = ERROR_TOKENS + ERROR_TOKEN_COUNT;
+
+/* The parent's tokens turn stale. Its table may have been in the middle of a change. */
+static void forget_in_child(void)
+{
+    static token_entry *volatile inherited;
+    inherited = table.entries ? table.entries : inherited;
+    table = (token_table){0};
+    first_token = next_token;
+    pthread_mutex_init(&lock, NULL);
+    pthread_cond_init(&ended, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+/* ---- Bells ---- */
+
+static void ring_locked(token_bell *bell)
+{
+    bell->has_rung = true;
+    if (bell->state == BELL_OPEN)
+        fd_ring(bell->fd);
+}
+
+int token_bell_fd(token_bell *bell)
+{
+    pthread_mutex_lock(&lock);
+    int fd = bell->fd;
+    if (bell->state == BELL_CLOSED) {
+        fd = refuse(BELAY_ERR_STALE, "the communicator is destroyed");
+    } else if (bell->state == BELL_UNMADE && (fd = fd_new_bell()) < 0) {
+        fd = refuse_errno("make the communicator's descriptor");
+    } else if (bell->state == BELL_UNMADE) {
+        bell->fd = fd;
+        bell->state = BELL_OPEN;
+        if (bell->has_rung)
+            fd_ring(fd);
+    }
+    pthread_mutex_unlock(&lock);
+    return fd;
+}
+
+void token_bell_ring(token_bell *bell)
+{
+    pthread_mutex_lock(&lock);
+    ring_locked(bell);
+    pthread_mutex_unlock(&lock);
+}
+
+void token_bell_close(token_bell *bell)
+{
+    pthread_mutex_lock(&lock);
+    if (bell->state == BELL_OPEN)
+        fd_close(&bell->fd);
+    bell->state = BELL_CLOSED;
+    pthread_mutex_unlock(&lock);
+}
+
+/* ---- Requests ---- */
+
+static void run_on_done(callback *callback)
+{
+    request done = *container_of(callback, request, callback);
+    free(container_of(callback, request, callback));
+    done.on_done(done.status, done.arg);
+}
+
+request *request_new(const belay_opts *opts, engine *engine, token_bell *bell, belay_token *token)
+{
+    request *request = malloc(sizeof *request);
+    if (!request)
+        return NULL;
+    *request = (struct request){.engine = engine,
+                                .bell = bell,
+                                .on_done = opts->on_done,
+                                .arg = opts->arg,
+                                .callback.run = run_on_done};
+
+    pthread_mutex_lock(&lock);
+    token_entry *entry = token_table_add(&table, next_token);
+    if (entry) {
+        entry->status = BELAY_IN_PROGRESS;
+        entry->request = request;
+        request->token = next_token++;
+        *token = request->token;
+    }
+    pthread_mutex_unlock(&lock);
+
+    if (!entry) {
+        free(request);
+        return NULL;
+    }
+    return request;
+}
+
+void request_end(request *request, belay_status status)
+{
+    pthread_mutex_lock(&lock);
+    token_entry *entry = token_table_find(&table, request->token);
+    if (status == BELAY_OK)
+        token_table_remove(&table, entry);
+    else
+        *entry = (token_entry){.token = request->token, .status = status};
+    ring_locked(request->bell);
+    bool has_sleeper = request->has_sleeper;
+    pthread_mutex_unlock(&lock);
+
+    if (has_sleeper)
+        pthread_cond_broadcast(&ended);
+    request->status = status;
+    if (request->on_done)
+        callback_queue(&request->callback, CALLBACK_OTHER);
+    else
+        free(request);
+}
+
+/* ---- Testing and waiting ---- */
+
+belay_token token_for_error(belay_status error)
+{
+    return ERROR_TOKENS + (belay_token)-error;
+}
+
+/* With the lock held. Sets *pending only if the token is in progress. */
+static belay_status status_of(belay_token token, request **pending)
+{
+    if (token > ERROR_TOKENS && token < ERROR_TOKENS + ERROR_TOKEN_COUNT)
+        return (belay_status)(-(int)(token - ERROR_TOKENS));
+    if (token < first_token || token >= next_token)
+        return refuse(BELAY_ERR_STALE, "%llu is not a token of this process",
+                      (unsigned long long)token);
+
+    const token_entry *entry = token_table_find(&table, token);
+    if (!entry)
+        return BELAY_OK;
+    *pending = entry->request;
+    return entry->status;
+}
+
+static belay_status look_up(belay_token token, engine **engine)
+{
+    request *pending = NULL;
+    pthread_mutex_lock(&lock);
+    belay_status status = status_of(token, &pending);
+    *engine = pending ? pending->engine : NULL;
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+/* A pass makes system calls that are cancellation points, with the engine lock held. */
+static nanos help(engine *engine)
+{
+    int before = thread_forbid_cancel();
+    nanos idle = engine_help(engine);
+    thread_restore_cancel(before);
+    return idle;
+}
+
+belay_status token_test(belay_token token)
+{
+    engine *engine;
+    belay_status status = look_up(token, &engine);
+    if (!engine)
+        return status;
+    help(engine);
+    return look_up(token, &engine);
+}
+
+static void unlock(void *mutex)
+{
+    pthread_mutex_unlock(mutex);
+}
+
+static belay_status sleep_locked(belay_token token, nanos until)
+{
+    struct timespec limit = {.tv_sec = until / SECOND, .tv_nsec = until % SECOND};
+    for (bool is_late = false;;) {
+        request *pending = NULL;
+        belay_status status = status_of(token, &pending);
+        if (!pending || is_late)
+            return status;
+        pending->has_sleeper = true;
+        is_late = pthread_cond_clockwait(&ended, &lock, CLOCK_MONOTONIC, &limit) != 0;
+    }
+}
+
+static belay_status sleep_until(belay_token token, nanos until)
+{
+    belay_status status;
+    pthread_mutex_lock(&lock);
+    pthread_cleanup_push(unlock, &lock);
+    status = sleep_locked(token, until);
+    pthread_cleanup_pop(1);
+    return status;
+}
+
+belay_status token_wait(belay_token token, nanos timeout)
+{
+    engine *engine;
+    belay_status status = look_up(token, &engine);
+    if (status != BELAY_IN_PROGRESS)
+        return status;
+
+    nanos until = clock_raw() + timeout;
+    while (engine) {
+        nanos idle = help(engine);
+        status = look_up(token, &engine);
+        if (!engine || (timeout < NANOS_NEVER && clock_raw() >= until))
+            return status;
+        if (idle > WAIT_SPIN)
+            break;
+        if (idle > WAIT_YIELDS_AFTER)
+            sched_yield();
+        else
+            thread_relax();
+    }
+
+    if (engine) {
+        int before = thread_forbid_cancel();
+        engine_hand_over(engine);
+        thread_restore_cancel(before);
+    }
+    return sleep_until(token, until);
+}

@@ -1,0 +1,37 @@
+/* Tokens, and the requests behind those that are pending. Any thread.
+ *
+ * Tokens come from one counter. Pending and failed ones are in a table; any other that has been
+ * issued is OK. A few values are set aside, one for each error, for calls that were refused.
+ */
+#pragma once
+
+#include "progress/engine.h"
+
+typedef struct request request;
+
+/* A descriptor that is made on demand and rung when a token ends. Zeroed, it is not made yet. */
+typedef struct token_bell {
+    enum {
+        BELL_UNMADE,
+        BELL_OPEN,
+        BELL_CLOSED
+    } state;
+    bool has_rung;
+    int fd;
+} token_bell;
+
+/* Issues a token; NULL if memory is short. Whoever tests it helps `engine`, unless that is NULL.
+ * opts is not NULL. */
+request *request_new(const belay_opts *opts, engine *engine, token_bell *bell, belay_token *token);
+/* Ends the token and queues on_done. The request is gone afterwards. */
+void request_end(request *request, belay_status status);
+
+belay_token token_for_error(belay_status error);
+belay_status token_test(belay_token token);
+/* A cancellation point while it sleeps. */
+belay_status token_wait(belay_token token, nanos timeout);
+
+/* The descriptor, or a negative belay_status. */
+int token_bell_fd(token_bell *bell);
+void token_bell_ring(token_bell *bell);
+void token_bell_close(token_bell *bell);
