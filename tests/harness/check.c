@@ -19,11 +19,17 @@ static struct test_case {
     int seconds;
 } cases[CASES_MAX];
 static int case_count;
+static void (*explain_failure)(void);
 
 void check_register(const char *name, void (*run)(void), int seconds)
 {
     expect(case_count < CASES_MAX);
     cases[case_count++] = (struct test_case){name, run, seconds};
+}
+
+void check_on_failure(void (*explain)(void))
+{
+    explain_failure = explain;
 }
 
 void check_fail(const char *file, int line, const char *format, ...)
@@ -34,6 +40,8 @@ void check_fail(const char *file, int line, const char *format, ...)
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
     fprintf(stderr, "%s:%d: %s\n", file, line, text);
+    if (explain_failure)
+        explain_failure();
     _exit(1);
 }
 

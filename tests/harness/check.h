@@ -12,6 +12,9 @@ _Noreturn void check_fail(const char *file, int line, const char *format, ...)
 /* Ends the case as skipped, and says why. */
 _Noreturn void skip(const char *reason);
 
+/* Has check_fail call `explain` after its message, to print what the process was doing. */
+void check_on_failure(void (*explain)(void));
+
 void check_equal(const char *file, int line, const char *text, long long actual,
                  long long expected);
 void check_contains(const char *file, int line, const char *actual, const char *part);
