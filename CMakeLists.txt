@@ -50,6 +50,8 @@ add_compile_definitions(BELAY_HAS_CUDA=$<BOOL:${BELAY_HAS_CUDA}>
                         BELAY_HAS_VERBS=$<BOOL:${BELAY_HAS_VERBS}>)
 
 add_subdirectory(src)
+add_subdirectory(tools)
+include(cmake/install.cmake)
 
 include(CTest)
 if(BUILD_TESTING)

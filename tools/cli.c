@@ -1,0 +1,82 @@
+#include "cli.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define SIZE_LIMIT 0x1p40
+
+void cli_say(const char *format, ...)
+{
+    char text[2048];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    fprintf(stderr, "%s: %s\n", program_invocation_name, text);
+}
+
+int cli_usage_error(void)
+{
+    fprintf(stderr, "Try '%s --help'.\n", program_invocation_name);
+    return EXIT_USAGE;
+}
+
+char *cli_trim(char *text)
+{
+    while (isspace((unsigned char)*text))
+        text++;
+    size_t length = strlen(text);
+    while (length && isspace((unsigned char)text[length - 1]))
+        text[--length] = '\0';
+    return text;
+}
+
+bool cli_read_int(const char *flag, char *text, int least, int most, int *value)
+{
+    text = cli_trim(text);
+    char *end;
+    long number = strtol(text, &end, 10);
+    if (end == text || *end || number < least || number > most) {
+        cli_say("%s: \"%s\" is not a whole number from %d to %d", flag, text, least, most);
+        return false;
+    }
+    *value = (int)number;
+    return true;
+}
+
+/* 0 if it is no unit. */
+static double bytes_in_unit(const char *unit)
+{
+    static const char prefixes[] = "kmgt";
+    if (!*unit || strcasecmp(unit, "b") == 0)
+        return 1;
+    const char *prefix = strchr(prefixes, tolower((unsigned char)*unit));
+    const char *rest = unit + 1;
+    bool rest_is_known =
+        !*rest || !strcasecmp(rest, "b") || !strcasecmp(rest, "i") || !strcasecmp(rest, "ib");
+    return prefix && rest_is_known ? ldexp(1024, 10 * (int)(prefix - prefixes)) : 0;
+}
+
+bool cli_read_size(const char *flag, char *text, size_t *bytes)
+{
+    text = cli_trim(text);
+    char *end;
+    double number = strtod(text, &end);
+    double unit = bytes_in_unit(cli_trim(end));
+    if (end == text || unit == 0 || !(number >= 0) || (unit == 1 && number != floor(number))) {
+        cli_say("%s: \"%s\" is not a size such as 8, 64K, 256M or 1GiB", flag, text);
+        return false;
+    }
+    if (number * unit > SIZE_LIMIT) {
+        cli_say("%s: \"%s\" is more than the limit of 1 TiB", flag, text);
+        return false;
+    }
+    *bytes = (size_t)(number * unit);
+    return true;
+}

@@ -1,0 +1,25 @@
+/* What the commands share: their entry points, messages, and reading what the user typed. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define EXIT_USAGE 2
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+/* argv[0] is "belay COMMAND". Each returns the exit status. */
+int run_command(int argc, char **argv);
+int info_command(int argc, char **argv);
+int perf_command(int argc, char **argv);
+
+/* Prints one line to stderr, after the command's name. */
+void cli_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Points to --help and gives EXIT_USAGE. */
+int cli_usage_error(void);
+
+/* Removes white space from both ends, in place. */
+char *cli_trim(char *text);
+/* These say what is wrong, naming the flag, if they return false. */
+bool cli_read_int(const char *flag, char *text, int least, int most, int *value);
+/* "8", "1K", "1.5 MiB", "2gb": every unit is a power of 1024. */
+bool cli_read_size(const char *flag, char *text, size_t *bytes);
