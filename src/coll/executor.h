@@ -8,6 +8,6 @@
 typedef struct executor executor;
 
 /* After links_attach; takes no lock. The scope reclaims it. */
-belay_status executor_new(abort_scope *scope, const roster *roster, ledger *ledger, links *links,
+belay_status executor_new(abort_scope *scope, const roster *ranks, ledger *operations, links *peers,
                           executor **made);
-engine_part *executor_part(executor *executor);
+engine_part *executor_part(executor *self);

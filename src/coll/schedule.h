@@ -6,7 +6,8 @@
  * are several, and writes the result to all its destinations. Even an empty part is sent.
  *
  * The moves of a step do not depend on one another. A step has at most one message to and one from
- * each peer, and receives only what was sent in an earlier step. */
+ * each peer, and receives exactly what was sent to it in the step before. A move with several
+ * sources finishes the reduction. Sources are in rank order. Input and output may be one buffer. */
 #pragma once
 
 #include <belay.h>

@@ -1,0 +1,199 @@
+/* The reduction loop for every type and operator, in the compiler's generic vectors. A file for
+ * each instruction set includes it once, having defined VECTOR_BYTES, TARGET (a function attribute)
+ * and KERNELS (the table's name), and then supplies the four functions declared below. */
+#pragma once
+
+#include "coll/reduce_kernel.h"
+
+/* The type and the operator are constants wherever these land, so their switches fold away. */
+#define INLINE static inline __attribute__((always_inline)) TARGET
+#define VECTOR_OF(type) __typeof__(type) __attribute__((vector_size(VECTOR_BYTES)))
+
+typedef VECTOR_OF(uint8_t) unsigned_1;
+typedef VECTOR_OF(uint16_t) unsigned_2;
+typedef VECTOR_OF(uint32_t) unsigned_4;
+typedef VECTOR_OF(uint64_t) unsigned_8;
+
+/* Raw bits. Casts between vectors keep the bits, and a comparison sets all of a lane or none. */
+typedef unsigned_4 vector;
+
+/* The accumulators: two vectors of elements, or one vector of 16-bit floats once widened. */
+typedef struct vector_pair {
+    vector first;
+    vector second;
+} vector_pair;
+
+#define CANONICAL_NAN 0x7fffffffu
+
+/* The lanes may be in any order, so long as narrowing undoes it. The only NaN that is narrowed is
+ * the canonical one. */
+INLINE vector_pair widen_f16(vector halves);
+INLINE vector narrow_f16(vector_pair floats);
+INLINE void stream(void *aligned, vector bits);
+/* Orders streamed stores before all later ones. */
+INLINE void end_streaming(void);
+
+INLINE vector choose(vector mask, vector if_set, vector if_clear)
+{
+    return (mask & if_set) | (~mask & if_clear);
+}
+
+INLINE vector_pair widen_bf16(vector halves)
+{
+    return (vector_pair){halves << 16, halves & 0xffff0000u};
+}
+
+/* Leaves the result in each lane's upper half. */
+INLINE vector round_to_bf16(vector bits)
+{
+    return choose((vector)(bits == CANONICAL_NAN), bits, bits + 0x7fffu + ((bits >> 16) & 1u));
+}
+
+INLINE vector narrow_bf16(vector_pair floats)
+{
+    return (round_to_bf16(floats.first) >> 16) | (round_to_bf16(floats.second) & 0xffff0000u);
+}
+
+/* Integers add and multiply unsigned, to wrap. Max and min blank out the loser and merge the bits:
+ * with a tie that orders the zeros, and a NaN survives min's OR though not max's AND. */
+#define DEFINE_ARITHMETIC(constant, name, bytes, accumulator, is_float)                            \
+    typedef VECTOR_OF(accumulator) name##_lanes;                                                   \
+                                                                                                   \
+    INLINE vector combine_##name(belay_redop redop, vector x, vector y)                            \
+    {                                                                                              \
+        name##_lanes a = (name##_lanes)x;                                                          \
+        name##_lanes b = (name##_lanes)y;                                                          \
+        unsigned_##bytes u = (unsigned_##bytes)x;                                                  \
+        unsigned_##bytes v = (unsigned_##bytes)y;                                                  \
+                                                                                                   \
+        if (redop == BELAY_MIN)                                                                    \
+            return (x & ~(vector)(b < a)) | (y & ~(vector)(a < b));                                \
+        if (redop == BELAY_MAX)                                                                    \
+            return ((x | (vector)(a < b)) & (y | (vector)(b < a))) |                               \
+                   ((is_float) ? ~(vector)((a <= b) | (b < a)) : (vector){0});                     \
+        if (redop == BELAY_PROD)                                                                   \
+            return (is_float) ? (vector)(a * b) : (vector)(u * v);                                 \
+        return (is_float) ? (vector)(a + b) : (vector)(u + v);                                     \
+    }
+DTYPE_TABLE(DEFINE_ARITHMETIC)
+
+INLINE vector combine(belay_dtype dtype, belay_redop redop, vector x, vector y)
+{
+#define COMBINE_CASE(constant, name, ...)                                                          \
+    case constant:                                                                                 \
+        return combine_##name(redop, x, y);
+
+    switch (dtype) {
+        DTYPE_TABLE(COMBINE_CASE)
+    default:
+        return x;
+    }
+}
+
+/* Which NaN comes out of an instruction depends on the processor and on the order of its operands,
+ * which the compiler is free to swap. */
+#define DEFINE_FINISH(name, accumulator, integer)                                                  \
+    INLINE vector finish_##name(belay_redop redop, vector x, unsigned sources)                     \
+    {                                                                                              \
+        name##_lanes a = (name##_lanes)x;                                                          \
+        if (redop == BELAY_AVG)                                                                    \
+            a /= (accumulator)sources;                                                             \
+        integer is_nan = ~(integer)(a <= (accumulator)__builtin_inf());                            \
+        return choose((vector)is_nan, (vector)(is_nan >> 1), (vector)a);                           \
+    }
+DEFINE_FINISH(f32, float, unsigned_4)
+DEFINE_FINISH(f64, double, unsigned_8)
+
+INLINE bool is_widened(belay_dtype dtype)
+{
+    return dtype == BELAY_F16 || dtype == BELAY_BF16;
+}
+
+INLINE vector finish(belay_dtype dtype, belay_redop redop, vector x, unsigned sources)
+{
+    if (dtype == BELAY_F64)
+        return finish_f64(redop, x, sources);
+    if (dtype == BELAY_F32 || is_widened(dtype))
+        return finish_f32(redop, x, sources);
+    return x;
+}
+
+typedef vector loose_vector __attribute__((aligned(1), may_alias));
+
+INLINE vector_pair load(belay_dtype dtype, const void *buffer, size_t offset)
+{
+    const loose_vector *from = (const loose_vector *)((const char *)buffer + offset);
+
+    if (dtype == BELAY_F16)
+        return widen_f16(from[0]);
+    if (dtype == BELAY_BF16)
+        return widen_bf16(from[0]);
+    return (vector_pair){from[0], from[1]};
+}
+
+INLINE void store(belay_dtype dtype, void *buffer, size_t offset, vector_pair bits, bool streams)
+{
+    loose_vector *to = (loose_vector *)((char *)buffer + offset);
+
+    if (streams) {
+        stream(to, bits.first);
+        if (!is_widened(dtype))
+            stream(to + 1, bits.second);
+        return;
+    }
+    to[0] = bits.first;
+    if (!is_widened(dtype))
+        to[1] = bits.second;
+}
+
+/* Every source is read at an offset before any destination is written there, which makes it safe in
+ * place. */
+INLINE void run(belay_dtype dtype, belay_redop redop, const reduction *shared, size_t begin,
+                size_t end)
+{
+    const reduction job = *shared; /* a copy, which the stores cannot alias */
+    const size_t stride = is_widened(dtype) ? sizeof(vector) : sizeof(vector_pair);
+
+    for (size_t offset = begin; offset < end; offset += stride) {
+        vector_pair total = load(dtype, job.sources[0], offset);
+        for (unsigned i = 1; i < job.source_count; i++) {
+            vector_pair next = load(dtype, job.sources[i], offset);
+            total.first = combine(dtype, redop, total.first, next.first);
+            total.second = combine(dtype, redop, total.second, next.second);
+        }
+
+        total.first = finish(dtype, redop, total.first, job.source_count);
+        total.second = finish(dtype, redop, total.second, job.source_count);
+        if (is_widened(dtype))
+            total.first = dtype == BELAY_F16 ? narrow_f16(total) : narrow_bf16(total);
+
+        store(dtype, job.destinations[0], offset, total, job.streams);
+        for (unsigned i = 1; i < job.destination_count; i++)
+            store(dtype, job.destinations[i], offset, total, false);
+    }
+    if (job.streams)
+        end_streaming();
+}
+
+#define REDOP_CASE(constant, name)                                                                 \
+    case constant:                                                                                 \
+        if ((constant) != BELAY_AVG || can_average)                                                \
+            run(dtype, constant, job, begin, end);                                                 \
+        return;
+
+#define DEFINE_KERNEL(constant, name, bytes, accumulator, is_float)                                \
+    static TARGET void reduce_##name(const reduction *job, size_t begin, size_t end)               \
+    {                                                                                              \
+        const belay_dtype dtype = constant;                                                        \
+        const bool can_average = is_float;                                                         \
+                                                                                                   \
+        switch (job->redop) {                                                                      \
+            REDOP_TABLE(REDOP_CASE)                                                                \
+        default:                                                                                   \
+            return;                                                                                \
+        }                                                                                          \
+    }
+DTYPE_TABLE(DEFINE_KERNEL)
+
+#define KERNEL_ENTRY(constant, name, ...) [constant] = reduce_##name,
+reduce_kernel *const KERNELS[DTYPE_COUNT] = {DTYPE_TABLE(KERNEL_ENTRY)};
