@@ -10,13 +10,6 @@
 #define RAILS_MAX 12 /* to one peer */
 
 /* Plain bytes, the same on the wire. */
-typedef struct nic {
-    char name[32];      /* "eth0", "mlx5_0" */
-    uint8_t transport;  /* TRANSPORT_TCP or TRANSPORT_VERBS */
-    uint8_t port;       /* of an RDMA device */
-    ip_address address; /* for RoCE, that of its GID; for InfiniBand, the GID itself */
-} nic;
-
 typedef struct nic_list {
     uint32_t count;
     nic nics[NICS_MAX];
@@ -29,11 +22,16 @@ typedef struct rail_ends {
 } rail_ends;
 
 /* Lists the NICs of these transports (bits 1 << transport_kind) that `names` allows: a comma list,
- * or empty for all that are up. A name that does not exist is refused, with those that do. */
+ * or empty for all that are up. A name that does not exist is refused, with those that do.
+ *
+ * Control connections need TCP, so interfaces are listed whatever the transports, and all of them
+ * if `names` has only RDMA devices. Loopback is always listed, last. With verbs it may block. */
 belay_status nics_find(const char *names, unsigned transports, nic_list *found);
+/* Only the check of the names, which opens no device. */
+belay_status nics_check_names(const char *names);
 
 /* The rails worth trying between two ranks, best first, verbs before TCP. A pure function: both
  * ends get the same rails in the same order, so an index names a rail. same_machine says that they
- * share a network stack. Returns how many. */
+ * share a network stack: their one TCP rail is then loopback. Returns how many. */
 int nics_pair(const nic_list *own, const nic_list *peer, int own_is_lower_rank, int same_machine,
               rail_ends rails[RAILS_MAX]);

@@ -30,15 +30,15 @@ typedef struct roster {
 
 /* Do two ranks share memory? They do if they are on one machine, give the same host name, and both
  * allow the shm transport. It is an equivalence, and every rank is its own neighbour. */
-bool roster_are_neighbours(const roster *roster, int a, int b);
+bool roster_are_neighbours(const roster *group, int a, int b);
 /* nics_pair for this rank and a peer. */
-int roster_rails(const roster *roster, int peer, rail_ends rails[RAILS_MAX]);
+int roster_rails(const roster *group, int peer, rail_ends rails[RAILS_MAX]);
 /* How to dial a peer over a TCP rail. With a NULL rail, by its local socket. */
-call_route roster_route(const roster *roster, int peer, const rail_ends *rail);
+call_route roster_route(const roster *group, int peer, const rail_ends *rail);
 
 typedef struct rank_text {
     char text[112];
 } rank_text;
 
 /* "rank 3 (node7, pid 812)" */
-rank_text roster_describe(const roster *roster, int rank);
+rank_text roster_describe(const roster *group, int rank);
