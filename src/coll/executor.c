@@ -15,9 +15,6 @@ _Static_assert(RANKS_MAX <= REDUCE_PORTS_MAX, "a move has up to one port for eac
 #define POLL_BUDGET ((size_t)2 << 20)
 #define PORT_COST ((size_t)8 << 10)
 
-/* An output of this size will have left the cache before it is read. */
-#define STREAMING_BYTES ((size_t)8 << 20)
-
 /* How far the operation at the head of the queue has got. */
 typedef struct running_op {
     const schedule *steps; /* NULL between operations */
@@ -162,8 +159,8 @@ static size_t try_move(executor *self, const posted_op *op)
         .destinations = self->destinations,
         .source_count = move->sources,
         .destination_count = move->destinations,
-        .streams =
-            to[0] == PORT_OUTPUT && running->cut.bytes >= STREAMING_BYTES && op->send != op->recv,
+        .streams = to[0] == PORT_OUTPUT && running->cut.bytes >= PLAN_STREAMING_BYTES &&
+                   op->send != op->recv,
     };
     reduce(self->isa, &job);
 

@@ -16,6 +16,8 @@
 #include "coll/schedule.h"
 
 #define PLAN_LANES 4
+/* An output of this size will have left the cache before it is read. */
+#define PLAN_STREAMING_BYTES ((size_t)8 << 20)
 
 typedef struct plan {
     size_t bytes;
