@@ -6,7 +6,7 @@ target_include_directories(belay_check PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 
 # Jobs of rank processes. A program links it with either belay or belay_internals.
 add_library(belay_harness STATIC harness/board.c harness/buffer.c harness/expect.c harness/job.c
-            harness/rank.c harness/reference.c harness/trial.c)
+            harness/process.c harness/rank.c harness/reference.c harness/trial.c)
 target_link_libraries(belay_harness PUBLIC belay_check Threads::Threads m)
 if(BELAY_HAS_CUDA)
   target_sources(belay_harness PRIVATE harness/device.c)
@@ -17,6 +17,11 @@ endif()
 # The reference is arithmetic on values alone, and most of the time of the tests that use it.
 set_source_files_properties(harness/reference.c PROPERTIES COMPILE_OPTIONS
                             "-O2;-ffp-contract=off;-fno-sanitize=thread,address")
+
+# Stories that hold for host and device buffers alike.
+file(GLOB scenarios CONFIGURE_DEPENDS scenarios/*.c)
+add_library(belay_scenarios STATIC ${scenarios})
+target_link_libraries(belay_scenarios PUBLIC belay_harness)
 
 # belay_test_program(<folder> <source> <library>...)
 function(belay_test_program folder source)
@@ -53,11 +58,11 @@ endfunction()
 
 belay_test_folder(unit LIBRARIES belay_check belay_internals)
 belay_test_folder(sim LIBRARIES belay_check belay_internals)
-belay_test_folder(api LIBRARIES belay_harness belay)
-belay_test_folder(fault_inject LIBRARIES belay_harness belay EXCEPT "network")
+belay_test_folder(api LIBRARIES belay_scenarios belay)
+belay_test_folder(fault_inject LIBRARIES belay_scenarios belay EXCEPT "network")
 
 if(BELAY_HAS_CUDA)
-  belay_test_folder(gpu LIBRARIES belay_harness belay)
+  belay_test_folder(gpu LIBRARIES belay_scenarios belay)
 else()
   add_test(NAME gpu.not_built COMMAND sh -c "echo 'skipped: built without CUDA'; exit 77")
   set_tests_properties(gpu.not_built PROPERTIES SKIP_RETURN_CODE 77 LABELS gpu)

@@ -3,9 +3,10 @@
  * Those that wait give up after PATIENCE_MS, which is far beyond any deadline that a test sets. */
 #pragma once
 
+#include "harness/device.h"
 #include "harness/job.h"
 
-#define PATIENCE_MS 30000
+#define PATIENCE_MS 20000
 /* What a bound on time allows for a busy machine and the sanitizers. */
 #define SLACK_MS 3000
 
@@ -32,6 +33,10 @@
 #define expect_failure(self, cause, blamed) check_failure(HERE, self, cause, blamed)
 #define ANY_RANK (-2)
 #define expect_healthy(self) expect((self)->failures == 0 && !belay_comm_failure((self)->comm))
+
+/* On a GPU, the rank's stream runs to its end. */
+#define expect_stream_drains(self)                                                                 \
+    expect_eventually(!(self)->on_gpu || device_stream_is_idle((self)->opts.stream))
 
 /* Each posts, and waits for an OK. */
 #define expect_barrier(comm, opts) check_barrier(HERE, comm, opts)

@@ -92,6 +92,10 @@ void rank_set(job_rank *self, const char *name, const char *value);
 belay_token rank_begin_create(job_rank *self);
 void rank_create(job_rank *self);
 void rank_destroy(job_rank *self);
+/* With the other ranks, replaces self->comm by a new one from self->config. */
+void rank_renew(job_rank *self);
+/* self->opts with a timeout. */
+belay_opts rank_opts_within(const job_rank *self, int64_t timeout_ms);
 
 /* What this rank is doing, to be printed if the case fails. Does nothing outside a rank. */
 void note(const char *format, ...) __attribute__((format(printf, 1, 2)));

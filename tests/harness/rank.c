@@ -96,6 +96,22 @@ void rank_destroy(job_rank *self)
     expect(self->failures <= 1);
 }
 
+void rank_renew(job_rank *self)
+{
+    rank_meet(self);
+    if (self->comm)
+        rank_destroy(self);
+    rank_create(self);
+    rank_meet(self);
+}
+
+belay_opts rank_opts_within(const job_rank *self, int64_t timeout_ms)
+{
+    belay_opts opts = self->opts;
+    opts.timeout_ms = timeout_ms;
+    return opts;
+}
+
 static void die_with(pid_t parent)
 {
     expect(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0);
@@ -131,12 +147,8 @@ void rank_main(job *j, int rank)
         rank_set(self, "device", "0");
     }
 
-    if (!plan->creates_itself) {
-        /* So that the test's short timeouts do not count the time that a peer takes to start. */
-        rank_meet(self);
-        rank_create(self);
-        rank_meet(self);
-    }
+    if (!plan->creates_itself)
+        rank_renew(self);
     plan->run(self);
     if (self->comm)
         rank_destroy(self);

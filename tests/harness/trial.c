@@ -111,6 +111,14 @@ void trial_free(trial *t)
     buffer_free(&t->recv);
 }
 
+void trial_abandon(trial *t)
+{
+    free(buffer_read(&t->recv));
+    if (!t->where.in_place)
+        free(buffer_read(&t->send));
+    trial_free(t);
+}
+
 void trial_finish(trial *t)
 {
     note_trial(t, "waited for");

@@ -32,6 +32,8 @@ belay_status trial_post(trial *t, belay_comm *comm, const belay_opts *opts);
 /* Expects the right output, the input unchanged, and nothing written around either. */
 void trial_check(const trial *t);
 void trial_free(trial *t);
+/* After a failure: expects only that nothing was written around the buffers, and frees. */
+void trial_abandon(trial *t);
 /* Waits for the token to end OK, checks, and frees. */
 void trial_finish(trial *t);
 

@@ -1,0 +1,12 @@
+/* An application's own kernels. In a GPU rank only. */
+#pragma once
+
+/* Call it while the GPU is idle: loading waits for running kernels. */
+void app_kernels_load(void);
+
+void app_launch_nothing(void *stream);
+/* Stores to an address that is not mapped, which breaks the context for good. */
+void app_launch_illegal_access(void *stream);
+/* Keeps the stream busy until app_end_busy, or for limit_ms at most. One at a time. */
+void app_launch_busy(void *stream, unsigned limit_ms);
+void app_end_busy(void);

@@ -1,0 +1,157 @@
+/* Peers that differ, lag, stop, die or break their context, with device buffers. */
+#include "gpu/app_kernels.h"
+#include "harness/cuda_check.h"
+#include "scenarios/cycles.h"
+#include "scenarios/faults.h"
+
+static void suffer_every_fault(job_rank *self)
+{
+    a_late_rank_is_named_at_the_deadline(self);
+    rank_renew(self);
+    abort_needs_nothing_from_a_stopped_peer(self);
+    a_stopped_rank_is_named_as_silent(self);
+    a_rank_that_leaves_at_once_harms_no_slower_one(self, 4);
+    rank_renew(self);
+    a_rank_killed_in_mid_flight_is_named(self, 1000000);
+}
+
+TEST_WITHIN(late_stopped_and_killed_ranks_are_named_on_one_host, 20)
+{
+    job_run(&(job_plan){.hosts = "aaa", .on_gpu = true, .run = suffer_every_fault});
+}
+
+TEST_WITHIN(late_stopped_and_killed_ranks_are_named_between_hosts, 20)
+{
+    job_run(&(job_plan){.hosts = "aab", .on_gpu = true, .run = suffer_every_fault});
+}
+
+TEST_WITHIN(every_mismatch_is_described_on_one_host, 25)
+{
+    job_run(&(job_plan){.hosts = "aa", .on_gpu = true, .run = every_mismatch_is_described});
+}
+
+TEST_WITHIN(every_mismatch_is_described_between_hosts, 25)
+{
+    job_run(&(job_plan){.hosts = "aab", .on_gpu = true, .run = every_mismatch_is_described});
+}
+
+static void be_blocked_in_cuda_when_a_peer_dies(job_rank *self)
+{
+    void *scratch = NULL;
+    expect_cuda(cudaMalloc(&scratch, 4 * MiB));
+    trial t = trial_sum(self, 1000000, 1);
+    rank_meet(self);
+    if (self->rank == 1) {
+        job_get(self->job, 0, "blocking");
+        job_get(self->job, 2, "blocking");
+        sleep_ms(200);
+        job_kill(self->job, self->rank);
+    }
+
+    expect_posted(trial_post(&t, self->comm, &self->opts));
+    job_put(self->job, "blocking", true);
+    /* It waits for the whole device, and keeps every other thread out of CUDA meanwhile. */
+    expect_cuda(cudaFree(scratch));
+    expect(belay_comm_failure(self->comm));
+    expect_cuda(cudaStreamSynchronize(self->opts.stream));
+    expect_ends(t.token, BELAY_ERR_PEER_DEAD);
+    expect_failure(self, BELAY_ERR_PEER_DEAD, 1);
+    trial_abandon(&t);
+}
+
+TEST_WITHIN(a_death_frees_a_thread_that_is_blocked_in_cuda, 15)
+{
+    job_run(
+        &(job_plan){.hosts = "aab", .on_gpu = true, .run = be_blocked_in_cuda_when_a_peer_dies});
+}
+
+static void break_the_context(job_rank *self)
+{
+    bool is_ahead_of_the_collective = *(const bool *)self->arg;
+    app_kernels_load();
+    void *other_stream = device_new_stream();
+    trial t = trial_sum(self, 1000, 1);
+    rank_meet(self);
+
+    if (self->rank == 0) {
+        if (is_ahead_of_the_collective) {
+            app_launch_busy(self->opts.stream, 200);
+            app_launch_illegal_access(self->opts.stream);
+        }
+        expect_posted(trial_post(&t, self->comm, &self->opts));
+        if (!is_ahead_of_the_collective) {
+            expect_pending(t.token, 50);
+            app_launch_illegal_access(other_stream);
+        }
+        int64_t start = now_ms();
+        expect_ends(t.token, BELAY_ERR_DEVICE);
+        expect(now_ms() - start < 1000 + SLACK_MS);
+    }
+    expect_contains(expect_failure(self, BELAY_ERR_DEVICE, 0)->message, "rank 0");
+    expect_abort(self->comm);
+    trial_free(&t);
+
+    /* The processes live on, and can still work with host buffers. */
+    self->on_gpu = false;
+    self->opts = *BELAY_OPTS(.flags = 0);
+    rank_set(self, "device", "none");
+    rank_renew(self);
+    expect_allreduce(self, 1000, 1);
+}
+
+TEST_WITHIN(an_illegal_access_beside_a_collective_is_a_device_error, 15)
+{
+    job_run(&(job_plan){
+        .hosts = "aa", .on_gpu = true, .run = break_the_context, .arg = &(bool){false}});
+}
+
+TEST_WITHIN(an_illegal_access_ahead_of_a_collective_is_a_device_error, 15)
+{
+    job_run(
+        &(job_plan){.hosts = "ab", .on_gpu = true, .run = break_the_context, .arg = &(bool){true}});
+}
+
+static void cycle_every_way(job_rank *self)
+{
+    cycle_create_and_destroy(self);
+    cycle_create_and_abort(self);
+    cycle_failed_create(self);
+}
+
+static size_t free_bytes(void)
+{
+    size_t available = 0;
+    size_t total = 0;
+    expect_cuda(cudaMemGetInfo(&available, &total));
+    return available;
+}
+
+/* The count is the whole GPU's, and it moves in steps of 2 MiB. */
+static bool has_as_much_free_as(size_t before)
+{
+    size_t now = free_bytes();
+    note("%zu MiB of the GPU are free; %zu were", now / MiB, before / MiB);
+    return now + 8 * MiB >= before;
+}
+
+static void cycle_and_count_gpu_bytes(job_rank *self)
+{
+    for (int apart = 0; apart < 2; apart++) {
+        rank_set(self, "host", apart && self->rank ? "host-b" : "host-a");
+        cycle_every_way(self);
+        cycle_every_way(self);
+        rank_meet(self);
+        size_t before = free_bytes();
+        rank_meet(self);
+        holdings_stay_flat(self, cycle_every_way, 8);
+        rank_meet(self);
+        expect_eventually(has_as_much_free_as(before));
+        rank_meet(self);
+    }
+}
+
+TEST_WITHIN(gpu_bytes_stay_flat_over_cycles, 30)
+{
+    job_run(&(job_plan){
+        .ranks = 2, .on_gpu = true, .creates_itself = true, .run = cycle_and_count_gpu_bytes});
+}

@@ -1,0 +1,16 @@
+/* What this process holds and has used, as the kernel sees it. Any thread. */
+#pragma once
+
+#include <stdint.h>
+
+typedef struct holdings {
+    int descriptors;
+    int threads;
+    int shared_mappings;
+    int mappings;
+} holdings;
+
+holdings process_holdings(void);
+int64_t process_cpu_ms(void);
+/* Calls fn with each open descriptor. */
+void process_each_descriptor(void (*fn)(int fd, void *arg), void *arg);
