@@ -3,6 +3,7 @@ project(belay VERSION 0.1.0 DESCRIPTION "Fault-tolerant, nonblocking collectives
 
 option(BELAY_CUDA "Build the GPU code, if the CUDA Toolkit is found" ON)
 option(BELAY_VERBS "Build the RDMA transport, if libibverbs' headers are found" ON)
+option(BELAY_BENCH "Build the benchmarks whose peers (MPI, NCCL) are found" ON)
 option(BELAY_WERROR "Treat warnings as errors" OFF)
 set(BELAY_SANITIZE "" CACHE STRING "Passed to -fsanitize=, such as address,undefined or thread")
 
@@ -52,6 +53,9 @@ add_compile_definitions(BELAY_HAS_CUDA=$<BOOL:${BELAY_HAS_CUDA}>
 add_subdirectory(src)
 add_subdirectory(tools)
 include(cmake/install.cmake)
+if(BELAY_BENCH)
+  add_subdirectory(bench)
+endif()
 
 include(CTest)
 if(BUILD_TESTING)

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <time.h>
 
 #define SIZE_LIMIT 0x1p40
 
@@ -25,6 +26,13 @@ int cli_usage_error(void)
 {
     fprintf(stderr, "Try '%s --help'.\n", program_invocation_name);
     return EXIT_USAGE;
+}
+
+double seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
 char *cli_trim(char *text)

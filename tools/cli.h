@@ -1,4 +1,4 @@
-/* What the commands share: their entry points, messages, and reading what the user typed. */
+/* What the commands share: their entry points, messages, the time, and reading arguments. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,6 +16,9 @@ int perf_command(int argc, char **argv);
 void cli_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Points to --help and gives EXIT_USAGE. */
 int cli_usage_error(void);
+
+/* On the monotonic clock, which all processes of a machine share. */
+double seconds_now(void);
 
 /* Removes white space from both ends, in place. */
 char *cli_trim(char *text);

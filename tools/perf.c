@@ -9,7 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 typedef struct tester {
     const perf_plan *plan;
@@ -20,13 +19,6 @@ typedef struct tester {
     uint64_t wrong;
     belay_status status; /* why it stopped early; the cause has been printed */
 } tester;
-
-static double seconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
 
 static bool is_good(tester *self, belay_status status)
 {

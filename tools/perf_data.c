@@ -39,7 +39,7 @@ static uint64_t input_at(const perf_case *test, int rank, size_t index)
     uint32_t place = scramble(scramble(test->seed) + (uint32_t)index);
     uint32_t noise = scramble(place + (uint32_t)rank);
     if (test->redop->redop != BELAY_PROD)
-        return 1 + noise % 61;
+        return 1 + noise % (uint32_t)MAX(2, MIN(61, 256 / test->ranks));
     /* At most three ranks give a factor other than 1, so that a half cannot overflow. */
     bool gives_factor = ((uint64_t)place + (uint64_t)rank) % (uint64_t)test->ranks < 3;
     return gives_factor ? 2 + noise % 5 : 1;

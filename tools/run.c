@@ -19,9 +19,11 @@
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #define NODES_MAX 65536
+#define ECHO_MS 200
 #define EXIT_LAUNCHER_FAILED 125
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
@@ -60,7 +62,7 @@ typedef struct job {
 
 /* For the signal handlers. */
 static volatile sig_atomic_t keeper_socket = -1;
-static volatile sig_atomic_t was_interrupted;
+static _Atomic long long first_interrupt_ms;
 
 static bool read_flag(int flag, request *asked)
 {
@@ -207,6 +209,17 @@ static void tell_keeper(int number)
     send(keeper_socket, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
+/* sudo and timeout deliver one interrupt twice, in quick succession. */
+static bool is_second_interrupt(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    long long now_ms = now.tv_sec * 1000LL + now.tv_nsec / 1000000;
+    if (!first_interrupt_ms)
+        first_interrupt_ms = now_ms;
+    return now_ms - first_interrupt_ms > ECHO_MS;
+}
+
 /* A handler, so that it works while output is blocked. */
 static void forward_signal(int number)
 {
@@ -216,10 +229,8 @@ static void forward_signal(int number)
         tell_keeper(SIGSTOP);
         raise(SIGSTOP);
     } else {
-        tell_keeper(number == SIGINT && was_interrupted ? SIGKILL : number);
+        tell_keeper(number == SIGINT && is_second_interrupt() ? SIGKILL : number);
     }
-    if (number == SIGINT)
-        was_interrupted = true;
     /* A stopped rank acts on no signal until it runs again. */
     if (number != SIGUSR1 && number != SIGUSR2)
         tell_keeper(SIGCONT);

@@ -78,7 +78,7 @@ void relay_pump(relay *stream)
     if (stream->from < 0)
         return;
 
-    /* Only as much as is there now, so that a rank that never stops cannot starve the others. */
+    /* One read past what is there now finds the end, and lets no rank starve the others. */
     int waiting = 0;
     ioctl(stream->from, FIONREAD, &waiting);
     do {
@@ -94,7 +94,7 @@ void relay_pump(relay *stream)
             return;
         }
         waiting -= (int)got;
-    } while (waiting > 0);
+    } while (waiting >= 0);
 }
 
 void relay_close(relay *stream)

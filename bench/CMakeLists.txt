@@ -1,0 +1,22 @@
+# The programs behind bench/run. Those whose peer is not installed are left out.
+
+add_library(bench_parts STATIC contender.c)
+target_link_libraries(bench_parts PUBLIC belay_tool_parts Threads::Threads)
+
+find_package(MPI QUIET COMPONENTS C)
+if(MPI_C_FOUND)
+  add_executable(bench_allreduce_mpi allreduce.c peer_mpi.c)
+  target_link_libraries(bench_allreduce_mpi PRIVATE bench_parts MPI::MPI_C)
+endif()
+
+# Only NCCL's header is needed: the library is named when the benchmark runs.
+if(BELAY_HAS_CUDA)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+if(BELAY_HAS_CUDA AND NCCL_INCLUDE_DIR)
+  add_library(bench_nccl STATIC nccl_loader.c)
+  target_include_directories(bench_nccl SYSTEM PUBLIC ${NCCL_INCLUDE_DIR})
+  target_link_libraries(bench_nccl PUBLIC bench_parts ${CMAKE_DL_LIBS})
+  add_executable(bench_allreduce_nccl allreduce.c peer_nccl.c)
+  target_link_libraries(bench_allreduce_nccl PRIVATE bench_nccl)
+endif()

@@ -1,0 +1,217 @@
+/* One rank of the allreduce benchmark: Belay and a peer in the same processes, on the same buffers.
+ *
+ * For each size every contender is warmed up and its output checked. They then take turns for some
+ * rounds. A round's time is that of its slowest rank, and the result is the median round. Rank 0
+ * prints "time CONTENDER TYPE BYTES MICROSECONDS"; bench/run makes the tables. */
+#include "cli.h"
+#include "peer.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#define CONTENDERS_MAX (1 + PEER_CONTENDERS_MAX)
+#define ROUNDS_MAX 99
+#define SIZES_MAX 64
+
+typedef struct benchmark {
+    size_t sizes[SIZES_MAX];
+    int size_count;
+    size_t largest;
+    unsigned types; /* a bit for each row of perf_types */
+    int rounds;
+    int most_per_round;
+    size_t bytes_per_round;
+    int device;
+    bool host_per_rank;
+    peer_request peer;
+
+    belay_comm *comm;
+    perf_memory memory;
+    contender contenders[CONTENDERS_MAX];
+    int contender_count;
+} benchmark;
+
+static bool add_type(benchmark *self, const char *name)
+{
+    for (int i = 0; i < PERF_TYPE_COUNT; i++) {
+        if (strcmp(name, perf_types[i].short_name) == 0) {
+            self->types |= 1U << i;
+            return true;
+        }
+    }
+    cli_say("--type: no type \"%s\"", name);
+    return false;
+}
+
+static bool read_flag(benchmark *self, int flag)
+{
+    switch (flag) {
+    case 't':
+        return add_type(self, optarg);
+    case 'r':
+        return cli_read_int("--rounds", optarg, 1, ROUNDS_MAX, &self->rounds);
+    case 'n':
+        return cli_read_int("--most-per-round", optarg, 1, 1000000, &self->most_per_round);
+    case 'B':
+        return cli_read_size("--bytes-per-round", optarg, &self->bytes_per_round);
+    case 'd':
+        return cli_read_int("--device", optarg, 0, 1023, &self->device);
+    case 'b':
+        return cli_read_int("--blocks", optarg, 1, 1024, &self->peer.blocks);
+    case 'l':
+        self->peer.library = optarg;
+        return true;
+    case 'H':
+        self->host_per_rank = true;
+        return true;
+    default:
+        return false;
+    }
+}
+
+static bool read_arguments(benchmark *self, int argc, char **argv)
+{
+    static const struct option flags[] = {
+        {"type", required_argument, NULL, 't'},
+        {"rounds", required_argument, NULL, 'r'},
+        {"most-per-round", required_argument, NULL, 'n'},
+        {"bytes-per-round", required_argument, NULL, 'B'},
+        {"device", required_argument, NULL, 'd'},
+        {"blocks", required_argument, NULL, 'b'},
+        {"library", required_argument, NULL, 'l'},
+        {"host-per-rank", no_argument, NULL, 'H'},
+        {0},
+    };
+    for (int flag; (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;)
+        if (!read_flag(self, flag))
+            return false;
+    if (!self->types || optind == argc || argc - optind > SIZES_MAX) {
+        cli_say("needs a --type and 1 to %d sizes; bench/run starts it", SIZES_MAX);
+        return false;
+    }
+    for (; optind < argc; optind++) {
+        size_t *size = &self->sizes[self->size_count++];
+        if (!cli_read_size("size", argv[optind], size))
+            return false;
+        self->largest = MAX(self->largest, *size);
+    }
+    return true;
+}
+
+static bool set_number(const char *variable, int number)
+{
+    char text[16];
+    snprintf(text, sizeof text, "%d", number);
+    return setenv(variable, text, 1) == 0;
+}
+
+static bool set_environment(const benchmark *self)
+{
+    char host[32] = "host";
+    if (self->host_per_rank &&
+        (belay_config_get(NULL, "rank", host + 4, sizeof host - 4) != BELAY_OK ||
+         setenv("BELAY_HOST", host, 1) != 0 || setenv("NCCL_HOSTID", host, 1) != 0))
+        return false;
+    return (self->device == PERF_ON_HOST || set_number("BELAY_DEVICE", self->device)) &&
+           (!self->peer.blocks || set_number("BELAY_GPU_BLOCKS", self->peer.blocks));
+}
+
+static bool meet(const benchmark *self)
+{
+    belay_token token;
+    return ends_well(self->comm, belay_barrier(self->comm, NULL, &token), &token);
+}
+
+static bool run(const benchmark *self, int who, const perf_case *test, int times)
+{
+    const contender *library = &self->contenders[who];
+    return library->allreduce(library->handle, test, &self->memory, times);
+}
+
+static bool measure(const benchmark *self, const perf_case *test)
+{
+    size_t bytes = test->count * test->type->bytes;
+    int times =
+        (int)MIN(MAX(self->bytes_per_round / MAX(bytes, 1), 1), (size_t)self->most_per_round);
+    if (!load_input(test, belay_comm_rank(self->comm), &self->memory))
+        return false;
+    for (int who = 0; who < self->contender_count; who++)
+        if (!clear_output(test, &self->memory) || !meet(self) || !run(self, who, test, times) ||
+            !output_is_right(self->contenders[who].name, test, &self->memory))
+            return false;
+
+    double seconds[CONTENDERS_MAX][ROUNDS_MAX] = {0};
+    for (int round = 0; round < self->rounds; round++) {
+        for (int who = 0; who < self->contender_count; who++) {
+            if (!meet(self))
+                return false;
+            double start = seconds_now();
+            if (!run(self, who, test, times))
+                return false;
+            seconds[who][round] = (seconds_now() - start) / times;
+        }
+    }
+
+    belay_token token;
+    belay_status status = belay_allreduce(self->comm, seconds, seconds, CONTENDERS_MAX * ROUNDS_MAX,
+                                          BELAY_F64, BELAY_MAX, NULL, &token);
+    if (!ends_well(self->comm, status, &token))
+        return false;
+    for (int who = 0; who < self->contender_count && belay_comm_rank(self->comm) == 0; who++)
+        printf("time %s %s %zu %.3f\n", self->contenders[who].name, test->type->short_name, bytes,
+               median(seconds[who], self->rounds) * 1e6);
+    return true;
+}
+
+static bool measure_all(const benchmark *self)
+{
+    perf_case test = {.redop = &perf_redops[0], .ranks = belay_comm_size(self->comm)};
+    for (int type = 0; type < PERF_TYPE_COUNT; type++) {
+        for (int i = 0; i < self->size_count && (self->types >> type & 1); i++) {
+            test.type = &perf_types[type];
+            test.count = self->sizes[i] / test.type->bytes;
+            test.seed++;
+            if (!measure(self, &test))
+                return false;
+        }
+    }
+    return meet(self);
+}
+
+static bool open_contenders(benchmark *self)
+{
+    belay_token token;
+    belay_status status = belay_comm_create(NULL, &self->comm, NULL, &token);
+    if (self->comm)
+        self->contenders[self->contender_count++] = contender_from_belay(self->comm);
+    self->peer.comm = self->comm;
+    return ends_well(self->comm, status, &token) &&
+           perf_memory_open(&self->memory, self->device, self->largest) &&
+           peer_open(&self->peer, self->contenders, &self->contender_count);
+}
+
+int main(int argc, char **argv)
+{
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    benchmark self = {
+        .rounds = 5,
+        .most_per_round = 200,
+        .bytes_per_round = (size_t)32 << 20,
+        .device = PERF_ON_HOST,
+    };
+    if (!read_arguments(&self, argc, argv))
+        return EXIT_USAGE;
+    if (!set_environment(&self)) {
+        cli_say("cannot set the environment");
+        return EXIT_FAILURE;
+    }
+
+    bool healthy = open_contenders(&self) && measure_all(&self);
+    for (int who = 0; who < self.contender_count; who++)
+        self.contenders[who].close(self.contenders[who].handle, healthy);
+    perf_memory_close(&self.memory);
+    return healthy ? EXIT_SUCCESS : EXIT_FAILURE;
+}

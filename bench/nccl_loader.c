@@ -1,0 +1,150 @@
+#include "nccl_loader.h"
+
+#include "cli.h"
+
+#include <dlfcn.h>
+#include <nccl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define STALL_SECONDS 20
+
+#define NCCL_FUNCTIONS(X)                                                                          \
+    X(ncclGetVersion)                                                                              \
+    X(ncclGetErrorString)                                                                          \
+    X(ncclGetUniqueId)                                                                             \
+    X(ncclCommInitRankConfig)                                                                      \
+    X(ncclAllReduce)                                                                               \
+    X(ncclCommAbort)
+
+static struct {
+#define DECLARE(name) __typeof__(name) *name;
+    NCCL_FUNCTIONS(DECLARE)
+} nccl;
+
+_Static_assert(sizeof(ncclUniqueId) == NCCL_ID_BYTES, "the id is passed round as bytes");
+
+/* NCCL waits for a lost peer for ever, and killing a client of MPS can hang the GPU. So a guard
+ * thread aborts a communicator that stalls, and the rank then leaves in good order. */
+typedef struct guarded_comm {
+    ncclComm_t comm;
+    pthread_t guard;
+    _Atomic double busy_since; /* 0 while idle */
+    atomic_bool aborted;
+} guarded_comm;
+
+static bool succeeded(ncclResult_t result, const char *call)
+{
+    if (result != ncclSuccess)
+        cli_say("%s: %s; NCCL_DEBUG=WARN says more", call, nccl.ncclGetErrorString(result));
+    return result == ncclSuccess;
+}
+
+bool nccl_load(const char *path, int *version)
+{
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    bool loaded = library != NULL;
+#define LOAD(name) loaded = loaded && (nccl.name = (__typeof__(name) *)dlsym(library, #name));
+    NCCL_FUNCTIONS(LOAD)
+    if (!loaded) {
+        cli_say("cannot load NCCL: %s", dlerror());
+        return false;
+    }
+    return succeeded(nccl.ncclGetVersion(version), "ncclGetVersion");
+}
+
+bool nccl_make_id(unsigned char id[NCCL_ID_BYTES])
+{
+    ncclUniqueId made;
+    if (!succeeded(nccl.ncclGetUniqueId(&made), "ncclGetUniqueId"))
+        return false;
+    memcpy(id, &made, sizeof made);
+    return true;
+}
+
+static void abort_once(guarded_comm *self)
+{
+    if (!atomic_exchange(&self->aborted, true))
+        succeeded(nccl.ncclCommAbort(self->comm), "ncclCommAbort");
+}
+
+static void *guard(void *handle)
+{
+    guarded_comm *self = handle;
+    while (!self->aborted) {
+        nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
+        double since = self->busy_since;
+        if (since > 0 && seconds_now() - since > STALL_SECONDS) {
+            cli_say("NCCL has stalled for %d s: aborting it", STALL_SECONDS);
+            abort_once(self);
+        }
+    }
+    return NULL;
+}
+
+bool nccl_post(void *handle, const perf_case *test, const perf_memory *memory)
+{
+    guarded_comm *self = handle;
+    belay_dtype dtype = test->type->dtype;
+    if (dtype != BELAY_F32 && dtype != BELAY_BF16 && dtype != BELAY_F16) {
+        cli_say("NCCL is compared on f32, f16 and bf16");
+        return false;
+    }
+    ncclDataType_t narrow = dtype == BELAY_F16 ? ncclFloat16 : ncclBfloat16;
+    return !self->aborted && succeeded(nccl.ncclAllReduce(memory->send, memory->recv, test->count,
+                                                          dtype == BELAY_F32 ? ncclFloat32 : narrow,
+                                                          ncclSum, self->comm, memory->opts.stream),
+                                       "ncclAllReduce");
+}
+
+static bool reduce_with_nccl(void *handle, const perf_case *test, const perf_memory *memory,
+                             int times)
+{
+    guarded_comm *self = handle;
+    self->busy_since = seconds_now();
+    bool good = true;
+    for (int i = 0; good && i < times; i++)
+        good = nccl_post(self, test, memory);
+    good = good && perf_memory_wait(memory);
+    self->busy_since = 0;
+    return good && !self->aborted;
+}
+
+/* Unlike ncclCommDestroy, an abort needs nothing from the peers. */
+static void close_nccl(void *handle, bool healthy)
+{
+    (void)healthy;
+    guarded_comm *self = handle;
+    abort_once(self);
+    pthread_join(self->guard, NULL);
+    free(self);
+}
+
+bool nccl_open(const unsigned char id[NCCL_ID_BYTES], int rank, int ranks, int blocks,
+               contender *opened)
+{
+    ncclUniqueId unique;
+    memcpy(&unique, id, sizeof unique);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    if (blocks)
+        config.minCTAs = config.maxCTAs = blocks;
+    ncclComm_t comm;
+    if (!succeeded(nccl.ncclCommInitRankConfig(&comm, ranks, unique, rank, &config),
+                   "ncclCommInitRankConfig"))
+        return false;
+
+    guarded_comm *self = calloc(1, sizeof *self);
+    if (self)
+        self->comm = comm;
+    if (!self || pthread_create(&self->guard, NULL, guard, self) != 0) {
+        cli_say("cannot start a thread");
+        nccl.ncclCommAbort(comm);
+        free(self);
+        return false;
+    }
+    *opened = (contender){blocks ? "nccl-equal" : "nccl", self, reduce_with_nccl, close_nccl};
+    return true;
+}

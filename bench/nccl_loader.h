@@ -1,0 +1,16 @@
+/* NCCL, loaded from a path, as a contender that cannot hang. A function that returns false has
+ * said why. */
+#pragma once
+
+#include "contender.h"
+
+#define NCCL_ID_BYTES 128
+
+/* Once per process, first. *version is such as 23203. */
+bool nccl_load(const char *path, int *version);
+bool nccl_make_id(unsigned char id[NCCL_ID_BYTES]);
+/* On the current GPU. blocks is minCTAs and maxCTAs; 0 leaves NCCL its own choice. */
+bool nccl_open(const unsigned char id[NCCL_ID_BYTES], int rank, int ranks, int blocks,
+               contender *opened);
+/* Posts one allreduce and does not wait. */
+bool nccl_post(void *handle, const perf_case *test, const perf_memory *memory);

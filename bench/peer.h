@@ -1,0 +1,16 @@
+/* The other library of an allreduce benchmark. Each program links one peer_*.c. */
+#pragma once
+
+#include "contender.h"
+
+#define PEER_CONTENDERS_MAX 2
+
+typedef struct peer_request {
+    belay_comm *comm; /* for the rank and size, and to pass addresses round */
+    const char *library;
+    int blocks;
+} peer_request;
+
+/* Appends the peer in each of its configurations; rank 0 prints "version NAME NUMBER". Close what
+ * it has appended, also if it fails. */
+bool peer_open(const peer_request *request, contender *contenders, int *count);

@@ -1,0 +1,34 @@
+/* NCCL as the peer, twice: with as many blocks as Belay, and with its own choice. */
+#include "cli.h"
+#include "nccl_loader.h"
+#include "peer.h"
+
+#include <stdio.h>
+
+static bool open_one(belay_comm *comm, int blocks, contender *contenders, int *count)
+{
+    int rank = belay_comm_rank(comm);
+    unsigned char id[NCCL_ID_BYTES] = {0};
+    if (rank == 0 && !nccl_make_id(id))
+        return false;
+    /* The sum is rank 0's id. It also shows that all are here: NCCL would wait for ever. */
+    belay_token token;
+    belay_status status =
+        belay_allreduce(comm, id, id, sizeof id, BELAY_U8, BELAY_SUM, NULL, &token);
+    if (!ends_well(comm, status, &token) ||
+        !nccl_open(id, rank, belay_comm_size(comm), blocks, &contenders[*count]))
+        return false;
+    ++*count;
+    return true;
+}
+
+bool peer_open(const peer_request *request, contender *contenders, int *count)
+{
+    int version;
+    if (!nccl_load(request->library ? request->library : "libnccl.so.2", &version))
+        return false;
+    if (belay_comm_rank(request->comm) == 0)
+        printf("version NCCL %d.%d.%d\n", version / 10000, version / 100 % 100, version % 100);
+    return (!request->blocks || open_one(request->comm, request->blocks, contenders, count)) &&
+           open_one(request->comm, 0, contenders, count);
+}
