@@ -18,7 +18,7 @@ typedef struct neighbours neighbours;
 /* Offers `own`, whose descriptors must stay open until neighbours_close, and fetches the others'.
  * `done` is handed to the control loop once all have come. It blames only itself, for a lack of
  * descriptors or memory: the rendezvous notices a neighbour that dies. */
-belay_status neighbours_start(abort_scope *scope, const roster *roster, switchboard *board,
+belay_status neighbours_start(abort_scope *scope, const roster *group, switchboard *board,
                               const parcel *own, loop_task *done, neighbours **started);
 /* One per rank, all -1 for this rank and for those that are no neighbours. Constant after `done`,
  * and any thread may read it. */

@@ -8,19 +8,14 @@
 
 #include "abort/abort.h"
 #include "link/roster.h"
+#include "member/meeting_point.h"
 #include "progress/loop.h"
-
-/* Where the ranks meet. */
-typedef struct meeting_point {
-    char root[280]; /* "host:port"; empty with a unique id, or for a group of one */
-    bool has_id;
-    belay_unique_id id;
-} meeting_point;
 
 typedef struct rendezvous_plan {
     abort_scope *scope;
     int rank;
     int size;
+    char host[64]; /* for messages; empty: the host name */
     meeting_point point;
     /* From rendezvous_take_turn: tells apart the communicators that are created on one root. */
     uint64_t turn;
@@ -39,8 +34,8 @@ uint64_t rendezvous_take_turn(const meeting_point *point, int rank);
 rendezvous *rendezvous_open(const rendezvous_plan *plan);
 
 /* Fills in the roster, which the caller frees with rendezvous_free_roster, also after a failure. */
-void rendezvous_gather(rendezvous *meeting, const rank_card *card, roster *roster, loop_task *done);
-void rendezvous_free_roster(roster *roster);
+void rendezvous_gather(rendezvous *meeting, const rank_card *card, roster *group, loop_task *done);
+void rendezvous_free_roster(roster *group);
 
 /* Every rank gives a word, and gets all of them in words[size], unless that is NULL. The last
  * meeting ends the rendezvous: from then on it blames nobody and holds no connection. */

@@ -1,0 +1,17 @@
+/* A rank's side of a session at the root: it takes a seat, exchanges offers, passes failures both
+ * ways, and keeps the deadline of create. Control loop only. */
+#pragma once
+
+#include "member/rendezvous.h"
+
+typedef struct attendee attendee;
+
+/* Every rank's offer, in rank order; unaligned, and valid during the call. It may offer again. */
+typedef void (*attendee_result_fn)(void *arg, const void *offers);
+
+/* NULL if memory is short. */
+attendee *attendee_open(const rendezvous_plan *plan, attendee_result_fn fn, void *arg);
+/* One at a time, of at most a card's size. fn does not run if the scope halts first. */
+void attendee_offer(attendee *self, const void *data, size_t bytes, bool is_last);
+/* As rendezvous_close. */
+void attendee_close(attendee *self, nanos patience, loop_task *done);

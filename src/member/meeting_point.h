@@ -1,0 +1,31 @@
+/* Where the ranks meet: a "host:port", or a unique id. Any thread. */
+#pragma once
+
+#include <belay.h>
+
+#include "transport/address.h"
+
+#define ROOT_HOST_MAX 256
+#define ROOT_ADDRESSES_MAX 12
+
+typedef struct meeting_point {
+    char root[280]; /* "host:port"; empty with a unique id, or for a group of one */
+    bool has_id;
+    belay_unique_id id;
+} meeting_point;
+
+typedef struct root_location {
+    char host[ROOT_HOST_MAX]; /* empty for a unique id */
+    board_address board;      /* the nonce is zero but for a unique id */
+    int count;
+    ip_address addresses[ROOT_ADDRESSES_MAX]; /* those in a unique id */
+} root_location;
+
+/* Reads "node7:29400", "10.0.0.1:29400" or "[fd00::1]:29400". */
+belay_status root_parse(const char *text, root_location *location);
+
+/* Opens a root in this process. The id holds the addresses of the interfaces that `rails` allows.
+ */
+belay_status unique_id_make(const char *rails, int first_port, int last_port, belay_unique_id *id);
+/* Refuses bytes that are no id, or a damaged one. */
+belay_status unique_id_parse(const belay_unique_id *id, root_location *location, secret_key *key);
