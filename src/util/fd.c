@@ -34,6 +34,12 @@ int fd_adopt(int fd)
     return fd;
 }
 
+void fd_disown(int fd)
+{
+    if (fd >= 0 && fd < FD_LIMIT)
+        atomic_fetch_and(&adopted[fd / 64], ~(UINT64_C(1) << (fd % 64)));
+}
+
 void fd_close(int *fd)
 {
     if (*fd < 0)
@@ -41,8 +47,7 @@ void fd_close(int *fd)
 
     int saved = errno;
     /* Forget it first: once closed, the number may be the application's. */
-    if (*fd < FD_LIMIT)
-        atomic_fetch_and(&adopted[*fd / 64], ~(UINT64_C(1) << (*fd % 64)));
+    fd_disown(*fd);
     close(*fd);
     *fd = -1;
     errno = saved;

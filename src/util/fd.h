@@ -4,6 +4,8 @@
 
 /* Returns fd, so that it can wrap the creating call. A negative fd passes through with errno. */
 int fd_adopt(int fd);
+/* For a descriptor that another library is about to close. */
+void fd_disown(int fd);
 /* Closes *fd unless it is negative, and sets it to -1. Keeps errno. */
 void fd_close(int *fd);
 
