@@ -53,6 +53,7 @@ add_compile_definitions(BELAY_HAS_CUDA=$<BOOL:${BELAY_HAS_CUDA}>
 add_subdirectory(src)
 add_subdirectory(tools)
 include(cmake/install.cmake)
+add_subdirectory(examples)
 if(BELAY_BENCH)
   add_subdirectory(bench)
 endif()

@@ -3,6 +3,9 @@
 add_library(bench_parts STATIC contender.c)
 target_link_libraries(bench_parts PUBLIC belay_tool_parts Threads::Threads)
 
+add_executable(bench_lifecycle lifecycle.c lifecycle_libraries.c lifecycle_stories.c)
+target_link_libraries(bench_lifecycle PRIVATE bench_parts)
+
 find_package(MPI QUIET COMPONENTS C)
 if(MPI_C_FOUND)
   add_executable(bench_allreduce_mpi allreduce.c peer_mpi.c)
@@ -19,4 +22,6 @@ if(BELAY_HAS_CUDA AND NCCL_INCLUDE_DIR)
   target_link_libraries(bench_nccl PUBLIC bench_parts ${CMAKE_DL_LIBS})
   add_executable(bench_allreduce_nccl allreduce.c peer_nccl.c)
   target_link_libraries(bench_allreduce_nccl PRIVATE bench_nccl)
+  target_link_libraries(bench_lifecycle PRIVATE bench_nccl)
 endif()
+target_compile_definitions(bench_lifecycle PRIVATE BENCH_HAS_NCCL=$<TARGET_EXISTS:bench_nccl>)

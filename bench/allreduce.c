@@ -101,13 +101,6 @@ static bool read_arguments(benchmark *self, int argc, char **argv)
     return true;
 }
 
-static bool set_number(const char *variable, int number)
-{
-    char text[16];
-    snprintf(text, sizeof text, "%d", number);
-    return setenv(variable, text, 1) == 0;
-}
-
 static bool set_environment(const benchmark *self)
 {
     char host[32] = "host";
@@ -115,8 +108,8 @@ static bool set_environment(const benchmark *self)
         (belay_config_get(NULL, "rank", host + 4, sizeof host - 4) != BELAY_OK ||
          setenv("BELAY_HOST", host, 1) != 0 || setenv("NCCL_HOSTID", host, 1) != 0))
         return false;
-    return (self->device == PERF_ON_HOST || set_number("BELAY_DEVICE", self->device)) &&
-           (!self->peer.blocks || set_number("BELAY_GPU_BLOCKS", self->peer.blocks));
+    return (self->device == PERF_ON_HOST || set_number_variable("BELAY_DEVICE", self->device)) &&
+           (!self->peer.blocks || set_number_variable("BELAY_GPU_BLOCKS", self->peer.blocks));
 }
 
 static bool meet(const benchmark *self)
@@ -168,7 +161,7 @@ static bool measure(const benchmark *self, const perf_case *test)
 
 static bool measure_all(const benchmark *self)
 {
-    perf_case test = {.redop = &perf_redops[0], .ranks = belay_comm_size(self->comm)};
+    perf_case test = {.redop = &perf_redops[BELAY_SUM], .ranks = belay_comm_size(self->comm)};
     for (int type = 0; type < PERF_TYPE_COUNT; type++) {
         for (int i = 0; i < self->size_count && (self->types >> type & 1); i++) {
             test.type = &perf_types[type];

@@ -6,6 +6,7 @@
 #include <nccl.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -43,7 +44,7 @@ static bool succeeded(ncclResult_t result, const char *call)
     return result == ncclSuccess;
 }
 
-bool nccl_load(const char *path, int *version)
+bool nccl_load(const char *path, int rank)
 {
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     bool loaded = library != NULL;
@@ -53,7 +54,12 @@ bool nccl_load(const char *path, int *version)
         cli_say("cannot load NCCL: %s", dlerror());
         return false;
     }
-    return succeeded(nccl.ncclGetVersion(version), "ncclGetVersion");
+    int version;
+    if (!succeeded(nccl.ncclGetVersion(&version), "ncclGetVersion"))
+        return false;
+    if (rank == 0)
+        printf("version NCCL %d.%d.%d\n", version / 10000, version / 100 % 100, version % 100);
+    return true;
 }
 
 bool nccl_make_id(unsigned char id[NCCL_ID_BYTES])
@@ -65,8 +71,9 @@ bool nccl_make_id(unsigned char id[NCCL_ID_BYTES])
     return true;
 }
 
-static void abort_once(guarded_comm *self)
+void nccl_abort(void *handle)
 {
+    guarded_comm *self = handle;
     if (!atomic_exchange(&self->aborted, true))
         succeeded(nccl.ncclCommAbort(self->comm), "ncclCommAbort");
 }
@@ -79,7 +86,7 @@ static void *guard(void *handle)
         double since = self->busy_since;
         if (since > 0 && seconds_now() - since > STALL_SECONDS) {
             cli_say("NCCL has stalled for %d s: aborting it", STALL_SECONDS);
-            abort_once(self);
+            nccl_abort(self);
         }
     }
     return NULL;
@@ -118,7 +125,7 @@ static void close_nccl(void *handle, bool healthy)
 {
     (void)healthy;
     guarded_comm *self = handle;
-    abort_once(self);
+    nccl_abort(self);
     pthread_join(self->guard, NULL);
     free(self);
 }

@@ -1,9 +1,6 @@
 /* NCCL as the peer, twice: with as many blocks as Belay, and with its own choice. */
-#include "cli.h"
 #include "nccl_loader.h"
 #include "peer.h"
-
-#include <stdio.h>
 
 static bool open_one(belay_comm *comm, int blocks, contender *contenders, int *count)
 {
@@ -24,11 +21,9 @@ static bool open_one(belay_comm *comm, int blocks, contender *contenders, int *c
 
 bool peer_open(const peer_request *request, contender *contenders, int *count)
 {
-    int version;
-    if (!nccl_load(request->library ? request->library : "libnccl.so.2", &version))
+    const char *path = request->library ? request->library : "libnccl.so.2";
+    if (!nccl_load(path, belay_comm_rank(request->comm)))
         return false;
-    if (belay_comm_rank(request->comm) == 0)
-        printf("version NCCL %d.%d.%d\n", version / 10000, version / 100 % 100, version % 100);
     return (!request->blocks || open_one(request->comm, request->blocks, contenders, count)) &&
            open_one(request->comm, 0, contenders, count);
 }

@@ -28,6 +28,13 @@ int cli_usage_error(void)
     return EXIT_USAGE;
 }
 
+bool set_number_variable(const char *variable, int number)
+{
+    char text[16];
+    snprintf(text, sizeof text, "%d", number);
+    return setenv(variable, text, 1) == 0;
+}
+
 double seconds_now(void)
 {
     struct timespec now;

@@ -1,4 +1,4 @@
-/* What the commands share: their entry points, messages, the time, and reading arguments. */
+/* What the commands share: their entry points, messages, and reading arguments. */
 #pragma once
 
 #include <stdbool.h>
@@ -17,6 +17,7 @@ void cli_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Points to --help and gives EXIT_USAGE. */
 int cli_usage_error(void);
 
+bool set_number_variable(const char *variable, int number);
 /* On the monotonic clock, which all processes of a machine share. */
 double seconds_now(void);
 

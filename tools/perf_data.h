@@ -21,6 +21,7 @@ typedef struct perf_redop {
 
 #define PERF_TYPE_COUNT 10
 #define PERF_REDOP_COUNT 5
+/* Indexed by belay_dtype and belay_redop. */
 extern const perf_type perf_types[PERF_TYPE_COUNT];
 extern const perf_redop perf_redops[PERF_REDOP_COUNT];
 

@@ -176,9 +176,7 @@ static bool set_random_secret(void)
 
 static bool set_environment(const request *asked)
 {
-    char size[16];
-    snprintf(size, sizeof size, "%d", asked->nodes * asked->ranks);
-    if (setenv("BELAY_SIZE", size, 1) != 0 ||
+    if (!set_number_variable("BELAY_SIZE", asked->nodes * asked->ranks) ||
         (asked->root && setenv("BELAY_ROOT", asked->root, 1) != 0))
         return false;
     if (asked->nodes > 1)

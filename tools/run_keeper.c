@@ -1,5 +1,7 @@
 #include "run_keeper.h"
 
+#include "cli.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -48,13 +50,6 @@ void end_descendants(void)
             wait(NULL);
 }
 
-static bool set_number(const char *variable, int number)
-{
-    char text[16];
-    snprintf(text, sizeof text, "%d", number);
-    return setenv(variable, text, 1) == 0;
-}
-
 /* Returns only on failure, with errno set. */
 static void become_rank(const keeper_plan *plan, int local_rank, pid_t parent)
 {
@@ -67,8 +62,9 @@ static void become_rank(const keeper_plan *plan, int local_rank, pid_t parent)
         dup2(plan->output[local_rank][0], STDOUT_FILENO) < 0 ||
         dup2(plan->output[local_rank][1], STDERR_FILENO) < 0)
         return;
-    if (!set_number("BELAY_RANK", rank) || !set_number("LOCAL_RANK", local_rank) ||
-        !set_number("LOCAL_WORLD_SIZE", plan->count))
+    if (!set_number_variable("BELAY_RANK", rank) ||
+        !set_number_variable("LOCAL_RANK", local_rank) ||
+        !set_number_variable("LOCAL_WORLD_SIZE", plan->count))
         return;
 
     /* A shell script starts its background jobs with these two ignored. */
