@@ -22,6 +22,7 @@ typedef struct request {
     int ranks;
     int rounds;
     int device;
+    bool demo;
     const library *library;
     const char *library_path;
 } request;
@@ -35,6 +36,9 @@ static bool read_flag(request *asked, int flag)
         return cli_read_int("--rounds", optarg, 1, 999, &asked->rounds);
     case 'd':
         return cli_read_int("--device", optarg, 0, 1023, &asked->device);
+    case 'D':
+        asked->demo = true;
+        return true;
     case 'l':
 #if BENCH_HAS_NCCL
         asked->library = &nccl_library;
@@ -56,6 +60,7 @@ static bool read_arguments(request *asked, int argc, char **argv)
         {"rounds", required_argument, NULL, 'r'},
         {"device", required_argument, NULL, 'd'},
         {"library", required_argument, NULL, 'l'},
+        {"demo", no_argument, NULL, 'D'},
         {0},
     };
     for (int flag; (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;)
@@ -86,6 +91,7 @@ static _Noreturn void be_rank(const request *asked, board *shared, int rank, int
         .rank = rank,
         .victim = victim,
         .rounds = asked->rounds,
+        .demo = asked->demo,
         .test = {.type = &perf_types[BELAY_F32],
                  .redop = &perf_redops[BELAY_SUM],
                  .ranks = asked->ranks},

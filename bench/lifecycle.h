@@ -32,6 +32,7 @@ struct participant {
     int rank;
     int victim; /* the rank that is to be killed, or -1 */
     int rounds;
+    bool demo; /* tell the story to a person, in place of printing figures */
     perf_memory memory;
     perf_case test;
     contender opened;

@@ -36,7 +36,7 @@ static void publish(participant *self, const char *figure, double value)
     for (int rank = 0; rank < self->test.ranks; rank++)
         if (rank != self->victim)
             value = fmax(value, self->board->values[rank]);
-    if (self->rank == (self->victim == 0))
+    if (self->rank == (self->victim == 0 ? 1 : 0) && !self->demo)
         printf("figure %s %s %.4f\n", figure, self->opened.name, value);
     meet(self);
 }
@@ -185,6 +185,8 @@ static bool time_kill(participant *self)
         return false;
     if (self->rank == self->victim) {
         sleep_ms(200);
+        if (self->demo)
+            printf("rank %d gets SIGKILL while the others wait for it\n", self->rank);
         self->board->moment = seconds_now();
         raise(SIGKILL);
     }
@@ -197,7 +199,10 @@ static bool time_kill(participant *self)
         cli_say("rank %d was killed, but the verdict is: %s", self->victim, failure->message);
         return false;
     }
-    publish(self, "kill", (news.moment - self->board->moment) * 1e3);
+    double ms = (news.moment - self->board->moment) * 1e3;
+    if (self->demo)
+        printf("rank %d's callback ran %.2f ms later: %s\n", self->rank, ms, failure->message);
+    publish(self, "kill", ms);
     return finish(self);
 }
 

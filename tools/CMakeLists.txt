@@ -9,7 +9,10 @@ if(BELAY_HAS_CUDA)
   target_link_libraries(belay_tool_parts PUBLIC CUDA::cudart_static)
 endif()
 
-add_executable(belay_tool main.c info.c run.c run_keeper.c run_relay.c
-               perf.c perf_plan.c perf_report.c)
+add_library(belay_tool_commands OBJECT main.c info.c run.c run_keeper.c run_relay.c
+            perf.c perf_plan.c perf_report.c)
+target_link_libraries(belay_tool_commands PUBLIC belay_tool_parts)
+
+add_executable(belay_tool)
 set_target_properties(belay_tool PROPERTIES OUTPUT_NAME belay)
-target_link_libraries(belay_tool PRIVATE belay_tool_parts)
+target_link_libraries(belay_tool PRIVATE belay_tool_commands)

@@ -1,0 +1,71 @@
+# shellcheck shell=bash
+# Sourced by the scripts: installs what is missing, and builds. They run in the repository's root.
+
+# A package is written NAME, or NAME:COMMAND if that command, from anywhere, will do.
+BUILD_PACKAGES=(gcc:cc libc6-dev g++:c++ cmake:cmake ninja-build:ninja pkg-config:pkg-config
+    libevent-dev libssl-dev libibverbs-dev)
+
+heading() {
+    printf '\n== %s\n' "$*"
+}
+
+is_installed() {
+    if [[ $1 == *:* ]]; then
+        command -v "${1#*:}" >/dev/null
+    else
+        [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]
+    fi
+}
+
+apt_get() {
+    local command=(env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=120 "$@")
+    if ((EUID == 0)); then
+        "${command[@]}"
+    elif command -v sudo >/dev/null; then
+        sudo "${command[@]}"
+    else
+        echo "There is no sudo. As root, run: apt-get $*" >&2
+        return 1
+    fi
+}
+
+install_missing() {
+    local package missing=()
+    for package in "$@"; do
+        is_installed "$package" || missing+=("${package%:*}")
+    done
+    ((${#missing[@]})) || return 0
+
+    if ! command -v apt-get >/dev/null; then
+        echo "There is no apt-get; going on as if these were installed: ${missing[*]}" >&2
+        return 0
+    fi
+    heading "Installing ${missing[*]}"
+    # One broken source fails the update, although the others may have all that is needed.
+    apt_get update || true
+    apt_get install -y --no-install-recommends "${missing[@]}"
+}
+
+# configure DIRECTORY [CMAKE_FLAG...]; CMAKE_FLAGS adds more.
+configure() {
+    local directory=$1 flags
+    shift
+    read -r -a flags <<<"${CMAKE_FLAGS:-}"
+    [[ -e $directory/CMakeCache.txt ]] || flags+=(-G Ninja)
+    cmake -S . -B "$directory" --log-level=NOTICE "$@" "${flags[@]}"
+}
+
+# build DIRECTORY [TARGET...]
+build() {
+    cmake --build "$1" --parallel "$(nproc)" ${2:+--target "${@:2}"}
+}
+
+# run_tests DIRECTORY [CTEST_FLAG...]
+run_tests() {
+    ctest --test-dir "$1" --output-on-failure --no-tests=error --parallel "$(nproc)" \
+        --timeout 900 "${@:2}"
+}
+
+has_cuda() {
+    grep -q BELAY_HAS_CUDA=1 "$1/compile_commands.json"
+}
