@@ -17,6 +17,8 @@
 
 #define HAS_FRAME 0x10000U /* in the immediate data, above the 16-bit count */
 #define COMPLETION_BATCH 16
+/* Counts wrap early, so that a mistake in that cannot hide from short runs. */
+#define FIRST_COUNT (UINT16_MAX - 100)
 
 typedef struct verbs_wire {
     wire base;
@@ -266,6 +268,13 @@ static wire *open_wire(const wire_plan *plan, int fd)
                       .plan = *plan,
                       .watch = {.ready = take_events, .is_doorbell = true, .fd = -1},
                       .failure = WIRE_IDLE,
+                      .sent = FIRST_COUNT,
+                      .read_by_peer = FIRST_COUNT,
+                      .arrived = FIRST_COUNT,
+                      .read = FIRST_COUNT,
+                      .credited = FIRST_COUNT,
+                      .posted = FIRST_COUNT,
+                      .completed = FIRST_COUNT,
                       .connection = connection_open(plan, fd)};
     if (w->connection)
         return &w->base;

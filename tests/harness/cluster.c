@@ -143,13 +143,13 @@ static bool set_bucket(cluster *c, cable at, uint32_t bytes_per_second, uint32_t
 
 bool cluster_drop_large_frames(cluster *c, cable at, bool is_dropping)
 {
-    return set_bucket(c, at, is_dropping ? 125000000 : 0, 800);
+    /* Large frames that are queued already would block a smaller bucket for ever. */
+    return set_bucket(c, at, 0, 0) && (!is_dropping || set_bucket(c, at, 125000000, 800));
 }
 
 bool cluster_limit_rate(cluster *c, cable at, int megabits_per_second)
 {
-    uint32_t bytes_per_second = (uint32_t)megabits_per_second * 125000;
-    return set_bucket(c, at, bytes_per_second, 72 * 1024 + bytes_per_second / 1000);
+    return set_bucket(c, at, (uint32_t)megabits_per_second * 125000, 16 * 1024);
 }
 
 bool cluster_partition(cluster *c, unsigned island)

@@ -65,8 +65,8 @@ bool cluster_drop_large_frames(cluster *c, cable at, bool is_dropping);
 /* The hosts in `island` (bits 1 << host) reach only each other. 0 joins them to the rest again. */
 bool cluster_partition(cluster *c, unsigned island);
 
-/* Limits what flows into the host. 0 lifts the limit. It and dropping large frames replace each
- * other. */
+/* Limits what flows into the host. A change keeps the frames that are queued; 0 drops them and
+ * lifts the limit. It and dropping large frames replace each other. */
 bool cluster_limit_rate(cluster *c, cable at, int megabits_per_second);
 
 /* Resets the host's TCP connections that use the NIC's address, and says how many there were. */

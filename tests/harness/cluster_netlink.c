@@ -207,17 +207,17 @@ int netlink_set_bucket(int route, const char *name, uint32_t bytes_per_second,
     if (error)
         return error;
 
-    /* Changing a bucket in place would keep queued frames that no longer fit, and they block it. */
     request r;
-    begin(&r, RTM_DELQDISC, 0, &body, sizeof body);
-    error = ask(route, &r);
-    if (bytes_per_second == 0)
+    if (bytes_per_second == 0) {
+        begin(&r, RTM_DELQDISC, 0, &body, sizeof body);
+        error = ask(route, &r);
         return error == ENOENT ? 0 : error;
+    }
 
     struct tc_tbf_qopt options = {
         .rate = {.rate = bytes_per_second, .linklayer = TC_LINKLAYER_ETHERNET},
         .limit = queue_bytes};
-    begin(&r, RTM_NEWQDISC, NLM_F_CREATE | NLM_F_EXCL, &body, sizeof body);
+    begin(&r, RTM_NEWQDISC, NLM_F_CREATE | NLM_F_REPLACE, &body, sizeof body);
     put_text(&r, TCA_KIND, "tbf");
     uint32_t nest = open_nest(&r, TCA_OPTIONS);
     put(&r, TCA_TBF_PARMS, &options, sizeof options);
