@@ -8,6 +8,10 @@
 #include <unistd.h>
 
 #include "drill_board.h"
+#include "harness/board.h"
+
+/* Ends the case at once if a rank has failed. */
+#define await(d, condition) expect_eventually((job_supervise((d)->job), condition))
 
 /* ---- The ranks' stderr: shown as ever, and kept for drill_logged ---- */
 
@@ -132,7 +136,7 @@ void drill_await_rounds(drill *d, int more)
     int goal = d->board->rounds_begun + more;
     pthread_mutex_unlock(&d->board->lock);
     for (int rank = 0; rank < d->size; rank++)
-        expect_eventually(d->board->seats[rank].rounds_done >= goal);
+        await(d, d->board->seats[rank].rounds_done >= goal);
 }
 
 void drill_switch_to(drill *d, drill_work work)
@@ -145,7 +149,7 @@ void drill_switch_to(drill *d, drill_work work)
 
 const drill_failure *drill_await_failure(drill *d, int rank)
 {
-    expect_eventually(d->board->seats[rank].has_failed);
+    await(d, d->board->seats[rank].has_failed);
     return &d->board->seats[rank].failure;
 }
 
@@ -156,7 +160,7 @@ static const drill_seat *ask(drill *d, int rank)
     drill_seat *seat = &d->board->seats[rank];
     int answers = seat->answers;
     expect(sem_post(&seat->question) == 0);
-    expect_eventually(seat->answers > answers);
+    await(d, seat->answers > answers);
     return seat;
 }
 
