@@ -9,6 +9,7 @@
 #define F16_REBIAS ((127u - 15) << 23)
 #define F16_LEAST_NORMAL ((127u - 14) << 23)
 #define F16_OVERFLOW ((127u + 16) << 23)
+#define CANONICAL_NAN 0x7fffffffu
 #define ONE_HALF ((127u - 1) << 23)
 
 #define F16_INFINITY 0x7c00u

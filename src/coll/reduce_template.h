@@ -23,8 +23,6 @@ typedef struct vector_pair {
     vector second;
 } vector_pair;
 
-#define CANONICAL_NAN 0x7fffffffu
-
 /* The lanes may be in any order, so long as narrowing undoes it. The only NaN that is narrowed is
  * the canonical one. */
 INLINE vector_pair widen_f16(vector halves);
@@ -36,22 +34,6 @@ INLINE void end_streaming(void);
 INLINE vector choose(vector mask, vector if_set, vector if_clear)
 {
     return (mask & if_set) | (~mask & if_clear);
-}
-
-INLINE vector_pair widen_bf16(vector halves)
-{
-    return (vector_pair){halves << 16, halves & 0xffff0000u};
-}
-
-/* Leaves the result in each lane's upper half. */
-INLINE vector round_to_bf16(vector bits)
-{
-    return choose((vector)(bits == CANONICAL_NAN), bits, bits + 0x7fffu + ((bits >> 16) & 1u));
-}
-
-INLINE vector narrow_bf16(vector_pair floats)
-{
-    return (round_to_bf16(floats.first) >> 16) | (round_to_bf16(floats.second) & 0xffff0000u);
 }
 
 /* Integers add and multiply unsigned, to wrap. Max and min blank out the loser and merge the bits:
@@ -90,32 +72,64 @@ INLINE vector combine(belay_dtype dtype, belay_redop redop, vector x, vector y)
     }
 }
 
-/* Which NaN comes out of an instruction depends on the processor and on the order of its operands,
- * which the compiler is free to swap. */
-#define DEFINE_FINISH(name, accumulator, integer)                                                  \
-    INLINE vector finish_##name(belay_redop redop, vector x, unsigned sources)                     \
+/* Gives `result`, but the canonical NaN wherever `total` is a NaN. Which NaN comes out of an
+ * instruction depends on the processor and on the order of operands, which the compiler may swap.
+ */
+#define DEFINE_SETTLE(name, accumulator, integer)                                                  \
+    INLINE vector settle_##name(vector total, vector result)                                       \
     {                                                                                              \
-        name##_lanes a = (name##_lanes)x;                                                          \
-        if (redop == BELAY_AVG)                                                                    \
-            a /= (accumulator)sources;                                                             \
-        integer is_nan = ~(integer)(a <= (accumulator)__builtin_inf());                            \
-        return choose((vector)is_nan, (vector)(is_nan >> 1), (vector)a);                           \
+        vector is_number = (vector)((name##_lanes)total <= (accumulator)__builtin_inf());          \
+        return choose(is_number, result, (vector)(~(integer){0} >> 1));                            \
     }
-DEFINE_FINISH(f32, float, unsigned_4)
-DEFINE_FINISH(f64, double, unsigned_8)
+DEFINE_SETTLE(f32, float, unsigned_4)
+DEFINE_SETTLE(f64, double, unsigned_8)
+
+INLINE vector_pair widen_bf16(vector halves)
+{
+    return (vector_pair){halves << 16, halves & 0xffff0000u};
+}
+
+/* Leaves the result in each lane's upper half. */
+INLINE vector round_to_bf16(vector bits)
+{
+    return settle_f32(bits, bits + 0x7fffu + ((bits >> 16) & 1u));
+}
+
+INLINE vector narrow_bf16(vector_pair floats)
+{
+    return (round_to_bf16(floats.first) >> 16) | (round_to_bf16(floats.second) & 0xffff0000u);
+}
 
 INLINE bool is_widened(belay_dtype dtype)
 {
     return dtype == BELAY_F16 || dtype == BELAY_BF16;
 }
 
-INLINE vector finish(belay_dtype dtype, belay_redop redop, vector x, unsigned sources)
+INLINE vector divide(belay_dtype dtype, vector x, unsigned divisor)
 {
     if (dtype == BELAY_F64)
-        return finish_f64(redop, x, sources);
-    if (dtype == BELAY_F32 || is_widened(dtype))
-        return finish_f32(redop, x, sources);
-    return x;
+        return (vector)((f64_lanes)x / (double)divisor);
+    return (vector)((f32_lanes)x / (float)divisor);
+}
+
+INLINE vector settle(belay_dtype dtype, vector x)
+{
+    if (dtype == BELAY_F64)
+        return settle_f64(x, x);
+    return dtype == BELAY_F32 || dtype == BELAY_F16 ? settle_f32(x, x) : x;
+}
+
+/* From accumulators to elements. Those of 16 bits fill only the first vector. */
+INLINE vector_pair finish(belay_dtype dtype, belay_redop redop, vector_pair total, unsigned sources)
+{
+    if (redop == BELAY_AVG)
+        total = (vector_pair){divide(dtype, total.first, sources),
+                              divide(dtype, total.second, sources)};
+    if (dtype == BELAY_BF16)
+        return (vector_pair){.first = narrow_bf16(total)};
+
+    total = (vector_pair){settle(dtype, total.first), settle(dtype, total.second)};
+    return dtype == BELAY_F16 ? (vector_pair){.first = narrow_f16(total)} : total;
 }
 
 typedef vector loose_vector __attribute__((aligned(1), may_alias));
@@ -162,11 +176,7 @@ INLINE void run(belay_dtype dtype, belay_redop redop, const reduction *shared, s
             total.second = combine(dtype, redop, total.second, next.second);
         }
 
-        total.first = finish(dtype, redop, total.first, job.source_count);
-        total.second = finish(dtype, redop, total.second, job.source_count);
-        if (is_widened(dtype))
-            total.first = dtype == BELAY_F16 ? narrow_f16(total) : narrow_bf16(total);
-
+        total = finish(dtype, redop, total, job.source_count);
         store(dtype, job.destinations[0], offset, total, job.streams);
         for (unsigned i = 1; i < job.destination_count; i++)
             store(dtype, job.destinations[i], offset, total, false);
