@@ -55,58 +55,59 @@ belay_status links_new(const links_plan *plan, nic_list *nics, links **made);
 
 /* What each neighbour needs of this rank: its inbox and its doorbell. They stay the links' own. */
 #define LINKS_SHARED_FDS 2
-void links_shared_fds(const links *links, int fds[LINKS_SHARED_FDS]);
+void links_shared_fds(const links *self, int fds[LINKS_SHARED_FDS]);
 
 /* On a worker; takes the engine lock and joins the engine. fds[rank] are each neighbour's
  * descriptors, which stay the caller's. The roster outlives the links. */
-belay_status links_attach(links *links, const roster *roster, const int (*fds)[LINKS_SHARED_FDS]);
+belay_status links_attach(links *self, const roster *group, const int (*fds)[LINKS_SHARED_FDS]);
 
 /* On the control loop, after a successful links_attach. From the first to the second, the links
  * accept and dial. The second may come without the first, and comes before the reclaim. */
-void links_use_board(links *links, switchboard *board);
-void links_leave_board(links *links);
+void links_use_board(links *self, switchboard *board);
+void links_leave_board(links *self);
 
 /* ---- Chunks: with the engine lock held ---- */
 
 /* The most that a chunk holds, and the size that moves fastest among this communicator's ranks.
  * Both are multiples of 64, the same at every rank, and constant from links_attach on. */
-size_t links_chunk_max(const links *links);
-size_t links_chunk_best(const links *links);
+size_t links_chunk_max(const links *self);
+size_t links_chunk_best(const links *self);
 
 /* Room for the next chunk, aligned to 16 bytes, or NULL for now. Asking again with the same size
  * before the commit gives the same place. After a NULL from this or a false from links_peek, the
  * engine makes a pass when that changes. */
-void *links_reserve(links *links, int peer, link_channel channel, size_t bytes);
+void *links_reserve(links *self, int peer, link_channel channel, size_t bytes);
 /* Sends what was reserved, without waiting for the next pass. */
-void links_commit(links *links, int peer, link_channel channel, size_t bytes,
+void links_commit(links *self, int peer, link_channel channel, size_t bytes,
                   const chunk_label *label);
 /* The oldest chunk not yet released. It stays valid until then, or until the halt. */
-bool links_peek(links *links, int peer, link_channel channel, link_chunk *chunk);
-void links_release(links *links, int peer, link_channel channel);
+bool links_peek(links *self, int peer, link_channel channel, link_chunk *chunk);
+void links_release(links *self, int peer, link_channel channel);
 
 /* ---- Any thread, no engine lock ---- */
 
 /* Asks the peers to acknowledge at once; links_are_flushed then turns true when everything that was
  * committed has arrived, or its receiver has left. */
-void links_flush(links *links);
-bool links_are_flushed(const links *links);
+void links_flush(links *self);
+bool links_are_flushed(const links *self);
 
-int links_rail_count(const links *links, int peer);
+int links_rail_count(const links *self, int peer);
 /* Fills in all but `size`. */
-void links_rail_stats(const links *links, int peer, int rail, belay_rail_stats *stats);
+void links_rail_stats(const links *self, int peer, int index, belay_rail_stats *stats);
 
 /* ---- For the watchdog, on the control loop ---- */
 
-/* A NIC of `rank`, which may be this one, went down or came up. nic indexes that rank's card. */
-void links_note_nic(links *links, int rank, int nic, bool is_up);
+/* A NIC of `rank`, which may be this one, went down or came up. `index` is into that rank's card.
+ */
+void links_note_nic(links *self, int rank, int index, bool is_up);
 /* The peer has said goodbye: stop dialling it, and do not report its rails as lost. What it sent
  * can still be read. */
-void links_note_left(links *links, int peer);
+void links_note_left(links *self, int peer);
 /* Links never blame a peer. This finds one that this rank has needed, and has had no working rail
  * to, for `patience` or more; -1 if there is none. `tried` then lists the rails and their errors.
  */
-int links_find_unreachable(links *links, nanos patience, char *tried, size_t capacity);
+int links_find_unreachable(links *self, nanos patience, char *tried, size_t capacity);
 /* Readable when an RDMA device has an asynchronous event; -1 without such devices. */
-int links_rdma_event_fd(const links *links);
+int links_rdma_event_fd(const links *self);
 /* Takes the next port event, for a NIC of this rank's card; false if there is none. */
-bool links_next_rdma_event(links *links, int *nic, bool *is_up);
+bool links_next_rdma_event(links *self, int *index, bool *is_up);

@@ -32,6 +32,8 @@ typedef struct wire {
     /* Set before `receive` gives WIRE_BROKEN or WIRE_FAULTY. */
     int error;       /* an errno */
     char reason[96]; /* "connection reset by peer", "transport retry counter exceeded" */
+    uint32_t epoch;  /* this and the node are the link's own */
+    list_node node;
 } wire;
 
 /* One link's memory. It is the same for all its wires, which it outlives, and as large at both
