@@ -59,7 +59,13 @@ endfunction()
 belay_test_folder(unit LIBRARIES belay_check belay_internals)
 belay_test_folder(sim LIBRARIES belay_check belay_internals)
 belay_test_folder(api LIBRARIES belay_scenarios belay)
-belay_test_folder(fault_inject LIBRARIES belay_scenarios belay EXCEPT "network")
+belay_test_folder(fault_inject LIBRARIES belay_scenarios belay EXCEPT "network|shortage")
+
+belay_test_program(fault_inject fault_inject/shortage_test.c belay_harness belay_internals)
+foreach(name malloc calloc realloc aligned_alloc strdup mmap ftruncate memfd_create eventfd socket
+             accept4 pthread_create)
+  target_link_options(fault_inject_shortage PRIVATE LINKER:--wrap=${name})
+endforeach()
 
 if(BELAY_HAS_CUDA)
   belay_test_folder(gpu LIBRARIES belay_scenarios belay)
