@@ -56,12 +56,9 @@ static bool read_flag(request *asked, int flag)
 static bool read_arguments(request *asked, int argc, char **argv)
 {
     static const struct option flags[] = {
-        {"ranks", required_argument, NULL, 'n'},
-        {"rounds", required_argument, NULL, 'r'},
-        {"device", required_argument, NULL, 'd'},
-        {"library", required_argument, NULL, 'l'},
-        {"demo", no_argument, NULL, 'D'},
-        {0},
+        {"ranks", required_argument, NULL, 'n'},  {"rounds", required_argument, NULL, 'r'},
+        {"device", required_argument, NULL, 'd'}, {"library", required_argument, NULL, 'l'},
+        {"demo", no_argument, NULL, 'D'},         {0},
     };
     for (int flag; (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;)
         if (!read_flag(asked, flag))

@@ -1,14 +1,11 @@
 # shellcheck shell=bash
 # Sourced by the scripts: installs what is missing, and builds. They run in the repository's root.
 
-# A package is written NAME, or NAME:COMMAND if that command, from anywhere, will do.
-BUILD_PACKAGES=(gcc:cc libc6-dev g++:c++ cmake:cmake ninja-build:ninja pkg-config:pkg-config
-    libevent-dev libssl-dev libibverbs-dev)
-
 heading() {
     printf '\n== %s\n' "$*"
 }
 
+# A package is written NAME, or NAME:COMMAND if that command, from anywhere, will do.
 is_installed() {
     if [[ $1 == *:* ]]; then
         command -v "${1#*:}" >/dev/null
@@ -44,6 +41,11 @@ install_missing() {
     # One broken source fails the update, although the others may have all that is needed.
     apt_get update || true
     apt_get install -y --no-install-recommends "${missing[@]}"
+}
+
+install_build_tools() {
+    install_missing gcc:cc libc6-dev g++:c++ cmake:cmake ninja-build:ninja pkg-config:pkg-config \
+        libevent-dev libssl-dev libibverbs-dev
 }
 
 # configure DIRECTORY [CMAKE_FLAG...]; CMAKE_FLAGS adds more.

@@ -1,0 +1,28 @@
+# The tool, the examples, the benchmarks and the installed tree, used as a person would.
+
+belay_test_program(tool ${CMAKE_CURRENT_SOURCE_DIR}/data_test.c belay_check belay_tool_parts)
+
+# The tool on a library that gets an element wrong.
+add_executable(tool_faulty_belay faulty_allreduce.c)
+target_link_libraries(tool_faulty_belay PRIVATE belay_tool_commands)
+target_link_options(tool_faulty_belay PRIVATE LINKER:--wrap=belay_allreduce)
+
+set(scripts run perf info launchers examples)
+# These two link the library to programs that have no sanitizer.
+if(NOT BELAY_SANITIZE)
+  list(APPEND scripts install)
+  if(BELAY_BENCH)
+    list(APPEND scripts bench)
+  endif()
+endif()
+
+find_program(PYTHON python3)
+foreach(name ${scripts})
+  if(PYTHON)
+    add_test(NAME tool.${name} COMMAND ${PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py
+                                       ${PROJECT_BINARY_DIR})
+  else()
+    add_test(NAME tool.${name} COMMAND sh -c "echo 'skipped: there is no python3'; exit 77")
+  endif()
+  set_tests_properties(tool.${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS tool)
+endforeach()

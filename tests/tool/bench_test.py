@@ -1,0 +1,38 @@
+"""The host benchmarks run to their end and print their tables. Their figures are not judged."""
+
+import shutil
+import sys
+
+from support import BUILD, SOURCE, ToolTest, Word, main
+
+RUN: tuple[Word, ...] = (sys.executable, SOURCE / "bench" / "run", BUILD)
+NUMBER = r" +\d+\.\d+"
+
+
+class Bench(ToolTest):
+    def test_allreduce_beside_mpi(self) -> None:
+        is_built = (BUILD / "bin" / "bench_allreduce_mpi").exists()
+        self.require(is_built and shutil.which("mpirun"), "Open MPI")
+        text = self.call(*RUN, "host", "host-tcp", "--ranks=2", "--sizes=16M", "--rounds=1").stdout
+        for way in ("shared memory", "TCP"):
+            self.assertRegex(text, f"{way}, 2 ranks.*\n.*\nf32 +16 MiB({NUMBER})+ +1  (met|MISSED)")
+
+    def test_the_life_of_a_communicator(self) -> None:
+        parts = ("kill", "abort", "create", "footprint")
+        text = self.call(*RUN, *parts, "--ranks=3", "--rounds=1").stdout
+        for figure in (
+            "callback, ms",
+            "waiting, ms",
+            "flooded, ms",
+            "allreduce, ms",
+            "core",
+            "MiB",
+        ):
+            self.assertRegex(text, f"{figure} +3 +1{NUMBER}")
+
+    def test_bad_arguments_are_named(self) -> None:
+        self.assertIn('no part "warp"', self.expect(2, self.start(*RUN, "warp")).stderr)
+        self.assertIn('"big"', self.expect(2, self.start(*RUN, "--sizes=8,big")).stderr)
+
+
+main()

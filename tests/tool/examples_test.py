@@ -1,0 +1,30 @@
+"""The examples do what their first lines say."""
+
+import signal
+
+from support import BELAY, BUILD, ToolTest, has_gpu, main
+
+
+class Examples(ToolTest):
+    def expect_survivors_to_name_the_last_rank(self, example: str) -> None:
+        result = self.start(BELAY, "run", "-n", 3, BUILD / "bin" / example).finish()
+        self.assertEqual(result.returncode, 128 + signal.SIGKILL, result.stderr)
+        for rank in (0, 1):
+            self.assertIn(f"[{rank}] BELAY_ERR_PEER_DEAD, blaming rank 2: ", result.stdout)
+            self.assertIn(f"[{rank}] abort ended with BELAY_OK", result.stdout)
+            self.assertRegex(result.stderr, f"rank {rank} .* exited with status 0")
+
+    def test_overlap(self) -> None:
+        result = self.call(BELAY, "run", "-n", 4, BUILD / "bin" / "example_overlap")
+        self.assertEqual(result.stdout.count("the sum is 10;"), 4)
+
+    def test_failure(self) -> None:
+        self.expect_survivors_to_name_the_last_rank("example_failure")
+
+    def test_stream(self) -> None:
+        if not has_gpu():
+            self.skipTest("there is no GPU")
+        self.expect_survivors_to_name_the_last_rank("example_stream")
+
+
+main()
