@@ -3,7 +3,7 @@ project(belay VERSION 0.1.0 DESCRIPTION "Fault-tolerant, nonblocking collectives
 
 option(BELAY_CUDA "Build the GPU code, if the CUDA Toolkit is found" ON)
 option(BELAY_VERBS "Build the RDMA transport, if libibverbs' headers are found" ON)
-option(BELAY_BENCH "Build the benchmarks whose peers (MPI, NCCL) are found" ON)
+option(BELAY_BENCH "Build the benchmarks; those against MPI and NCCL if they are found" ON)
 option(BELAY_WERROR "Treat warnings as errors" OFF)
 set(BELAY_SANITIZE "" CACHE STRING "Passed to -fsanitize=, such as address,undefined or thread")
 

@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#define LOCAL_RANKS_MAX 128
+#define LOCAL_RANKS_MAX 64
 
 typedef struct keeper_plan {
     char **command;

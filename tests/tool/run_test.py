@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 from support import BELAY, PATIENCE, Process, ToolTest, Word, main
@@ -58,6 +59,12 @@ class Environment(RunTest):
     def test_the_users_own_secret_is_kept(self) -> None:
         job = self.job(1, "echo $BELAY_SECRET", BELAY_SECRET="my-own-long-enough-secret")
         self.assertEqual(self.lines(job), ["[0] my-own-long-enough-secret"])
+
+    def test_the_secret_is_on_no_command_line(self) -> None:
+        job = self.job(1, "echo $BELAY_SECRET; cat /proc/$$/cmdline /proc/$PPID/cmdline")
+        secret, command_lines = self.expect(0, job).stdout.splitlines()
+        self.assertIn(str(BELAY), command_lines)
+        self.assertNotIn(secret.split()[1], command_lines)
 
     def test_a_node_numbers_its_ranks_and_makes_no_secret(self) -> None:
         script = "echo $BELAY_RANK $BELAY_SIZE $LOCAL_RANK $BELAY_ROOT ${BELAY_SECRET-none}"
@@ -198,7 +205,7 @@ class Orphans(RunTest):
             job, pids = self.started(2, FAMILY + "wait")
             self.assertFalse(any(all_gone([pid]) for pid in pids))
             kill(job.child.pid, signal.SIGKILL)
-            self.wait_until(lambda pids=pids: all_gone(pids))  # type: ignore[misc]
+            self.wait_until(partial(all_gone, pids))
 
     def test_nothing_outlives_a_killed_keeper(self) -> None:
         job, pids = self.started(2, FAMILY + "wait")
