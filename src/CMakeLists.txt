@@ -26,6 +26,26 @@ target_link_libraries(belay_objects PRIVATE belay_dependencies)
 target_compile_definitions(belay_objects PRIVATE BELAY_VERSION="${PROJECT_VERSION}")
 target_compile_options(belay_objects PRIVATE -fno-semantic-interposition -ffp-contract=off)
 
+# The kernels are one image inside the library, which the driver loads: no CUDA runtime is linked.
+if(BELAY_HAS_CUDA)
+  set(image ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
+  add_custom_command(
+    OUTPUT ${image}
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++17 -fatbin --threads 0
+            -gencode=arch=compute_80,code=sm_80
+            -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_90,code=compute_90
+            $<$<BOOL:${BELAY_WERROR}>:-Werror=all-warnings>
+            -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR} -MD -MF ${image}.d
+            -o ${image} ${CMAKE_CURRENT_SOURCE_DIR}/kernels/kernels.cu
+    DEPENDS kernels/kernels.cu
+    DEPFILE ${image}.d
+    COMMAND_EXPAND_LISTS)
+  set_source_files_properties(gpu/device.c PROPERTIES OBJECT_DEPENDS ${image}
+                              COMPILE_DEFINITIONS BELAY_KERNEL_IMAGE="${image}")
+  target_sources(belay_objects PRIVATE ${image})
+  target_include_directories(belay_dependencies SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
+endif()
+
 add_library(belay_internals STATIC $<TARGET_OBJECTS:belay_objects>)
 target_link_libraries(belay_internals PUBLIC belay_dependencies)
 

@@ -1,0 +1,225 @@
+#include "gpu/device.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "gpu/gpu.h"
+#include "util/refusal.h"
+
+/* The build compiles src/kernels into this file. */
+__asm__(".pushsection .rodata\n"
+        ".balign 16\n"
+        "kernel_image: .incbin \"" BELAY_KERNEL_IMAGE "\"\n"
+        ".popsection");
+extern const char kernel_image[] __attribute__((visibility("hidden")));
+
+static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER;
+static list_node devices = LIST_EMPTY(devices);
+
+static void unlock_in_child(void)
+{
+    pthread_mutex_init(&devices_lock, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, unlock_in_child);
+}
+
+belay_status gpu_check_driver(void)
+{
+    return driver_load();
+}
+
+static belay_status find_handle(int ordinal, CUdevice *handle)
+{
+    belay_status status = driver_load();
+    if (status != BELAY_OK)
+        return status;
+
+    int count = 0;
+    CUresult result = cuda.cuInit(0);
+    if (result == CUDA_SUCCESS)
+        result = cuda.cuDeviceGetCount(&count);
+    if (result != CUDA_SUCCESS)
+        return refuse(BELAY_ERR_UNSUPPORTED, "cannot start CUDA: %s", driver_error_text(result));
+    if (ordinal < 0 || ordinal >= count)
+        return refuse(BELAY_ERR_INVALID, "device: there is no GPU %d; this process sees %d",
+                      ordinal, count);
+    return driver_check(cuda.cuDeviceGet(handle, ordinal), "find the GPU");
+}
+
+static int attribute(CUdevice handle, CUdevice_attribute which)
+{
+    int value = 0;
+    cuda.cuDeviceGetAttribute(&value, which, handle);
+    return value;
+}
+
+belay_status gpu_describe(int device, belay_device_info *info)
+{
+    CUdevice handle = 0;
+    belay_status status = find_handle(device, &handle);
+    if (status != BELAY_OK)
+        return status;
+
+    size_t bytes = 0;
+    cuda.cuDeviceTotalMem(&bytes, handle);
+    cuda.cuDeviceGetName(info->name, sizeof info->name, handle);
+    info->memory_bytes = bytes;
+    info->multiprocessors = attribute(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    info->compute_capability =
+        10 * attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+        attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    return BELAY_OK;
+}
+
+belay_status device_enter(const device *device)
+{
+    /* Or this thread's calls would spoil a capture that the application has open in global mode. */
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    cuda.cuThreadExchangeStreamCaptureMode(&mode);
+    return driver_check(cuda.cuCtxSetCurrent(device->context), "use the GPU's context");
+}
+
+CUresult device_health(const device *device)
+{
+    device_enter(device);
+    CUresult result = cuda.cuStreamQuery(device->stream);
+    return result == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : result;
+}
+
+static CUresult find_kernel(CUmodule module, const char *kind, belay_dtype dtype,
+                            CUfunction *kernel)
+{
+    char name[32];
+    snprintf(name, sizeof name, "%s_%s", kind, dtype_name(dtype));
+    return cuda.cuModuleGetFunction(kernel, module, name);
+}
+
+static belay_status load_kernels(device *device)
+{
+    CUmodule module;
+    CUresult result = cuda.cuModuleLoadData(&module, kernel_image);
+    for (belay_dtype dtype = 0; dtype < DTYPE_COUNT && result == CUDA_SUCCESS; dtype++) {
+        result = find_kernel(module, "packets", dtype, &device->packet_kernels[dtype]);
+        if (result == CUDA_SUCCESS)
+            result = find_kernel(module, "lanes", dtype, &device->lane_kernels[dtype]);
+    }
+    if (result == CUDA_SUCCESS)
+        result = cuda.cuStreamCreate(&device->stream, CU_STREAM_NON_BLOCKING);
+    return driver_check(result, "load the kernels, which need compute capability 8.0 or later");
+}
+
+/* By the context's id, which changes when the application resets the device. */
+static belay_status find_or_add(const device *wanted, device **found)
+{
+    list_each (node, &devices) {
+        *found = container_of(node, device, node);
+        if ((*found)->context_id == wanted->context_id)
+            return BELAY_OK;
+    }
+
+    device *added = malloc(sizeof *added);
+    if (!added)
+        return refuse_errno("allocate the GPU's record");
+    *added = *wanted;
+    belay_status status = load_kernels(added);
+    if (status != BELAY_OK) {
+        free(added);
+        return status;
+    }
+    pthread_mutex_init(&added->pool_lock, NULL);
+    list_init(&added->pool);
+    list_append(&devices, &added->node);
+    *found = added;
+    return BELAY_OK;
+}
+
+belay_status device_open(int ordinal, device **opened)
+{
+    device wanted = {.ordinal = ordinal};
+    if (find_handle(ordinal, &wanted.handle) != BELAY_OK)
+        return BELAY_ERR_DEVICE;
+
+    CUresult result = cuda.cuDevicePrimaryCtxRetain(&wanted.context, wanted.handle);
+    if (result == CUDA_SUCCESS)
+        result = cuda.cuCtxGetId(wanted.context, &wanted.context_id);
+    belay_status status = driver_check(result, "make the GPU's context");
+    if (status == BELAY_OK)
+        status = device_enter(&wanted);
+    if (status != BELAY_OK)
+        return status;
+
+    pthread_mutex_lock(&devices_lock);
+    status = find_or_add(&wanted, opened);
+    pthread_mutex_unlock(&devices_lock);
+    return status;
+}
+
+/* ---- Pinned memory ---- */
+
+static pinned *take_pooled(device *device, size_t bytes)
+{
+    pinned *found = NULL;
+    pthread_mutex_lock(&device->pool_lock);
+    list_each (node, &device->pool) {
+        pinned *block = container_of(node, pinned, node);
+        if (block->bytes >= bytes && (!found || block->bytes < found->bytes))
+            found = block;
+    }
+    if (found)
+        list_remove(&found->node);
+    pthread_mutex_unlock(&device->pool_lock);
+    return found;
+}
+
+/* The mapping is Belay's own, so the loops can read it whatever becomes of the context. */
+static belay_status pin(pinned *block)
+{
+    block->host =
+        mmap(NULL, block->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (block->host == MAP_FAILED)
+        return refuse_errno("allocate memory to pin");
+    madvise(block->host, block->bytes, MADV_DONTFORK);
+
+    CUresult result =
+        cuda.cuMemHostRegister(block->host, block->bytes, CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (result == CUDA_SUCCESS)
+        result = cuda.cuMemHostGetDevicePointer(&block->address, block->host, 0);
+    if (result != CUDA_SUCCESS)
+        munmap(block->host, block->bytes);
+    return driver_check(result, "pin host memory");
+}
+
+belay_status device_take_pinned(device *device, size_t bytes, pinned **taken)
+{
+    pinned *block = take_pooled(device, bytes);
+    if (block) {
+        memset(block->host, 0, bytes);
+        *taken = block;
+        return BELAY_OK;
+    }
+
+    block = calloc(1, sizeof *block);
+    if (!block)
+        return refuse_errno("allocate memory to pin");
+    block->bytes = bytes;
+    belay_status status = pin(block);
+    if (status == BELAY_OK)
+        *taken = block;
+    else
+        free(block);
+    return status;
+}
+
+void device_return_pinned(device *device, pinned *block)
+{
+    if (!block)
+        return;
+    pthread_mutex_lock(&device->pool_lock);
+    list_append(&device->pool, &block->node);
+    pthread_mutex_unlock(&device->pool_lock);
+}

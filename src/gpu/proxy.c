@@ -1,0 +1,190 @@
+#include "gpu/proxy.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A pass copies about this much, in each direction. */
+#define PASS_BYTES ((size_t)512 << 10)
+
+/* All lanes share one channel. So that one lane cannot block it, a message is sent only when the
+ * peer's mailbox has room. Each chunk's tag says how much of its lane the sender's kernel has
+ * consumed; a chunk that says nothing else is a receipt. */
+#define TAG_LANE_MASK UINT64_C(0xffff)
+#define TAG_RECEIPT (UINT64_C(1) << 16)
+#define TAG_CONSUMED_SHIFT 32
+
+typedef struct proxy_lane {
+    uint32_t forwarded;
+    uint32_t delivered;
+    uint32_t peer_consumed;
+    uint32_t reported; /* what the peer has been told that the kernel has consumed */
+} proxy_lane;
+
+typedef struct proxy_peer {
+    int rank;
+    char *inbox;
+    char *outbox;
+    proxy_lane lanes[PROXY_LANES_MAX];
+} proxy_peer;
+
+struct proxy {
+    abort_scope *scope;
+    links *links;
+    geometry geometry;
+    bool has_backlog;
+    size_t bytes_left; /* of this pass */
+    unsigned turn;
+    unsigned peer_count;
+    proxy_peer peers[];
+};
+
+size_t proxy_memory_bytes(const geometry *geometry, uint64_t peers)
+{
+    return 2 * geometry_mailbox_bytes(geometry) * (size_t)__builtin_popcountll(peers);
+}
+
+size_t proxy_inbox_offset(const geometry *geometry, uint64_t peers, int peer)
+{
+    return proxy_memory_bytes(geometry, peers & ((UINT64_C(1) << peer) - 1));
+}
+
+proxy *proxy_new(abort_scope *scope, links *links, const geometry *geometry, uint64_t peers,
+                 char *memory)
+{
+    size_t count = (size_t)__builtin_popcountll(peers);
+    proxy *proxy = calloc(1, sizeof *proxy + count * sizeof(proxy_peer));
+    if (!proxy)
+        return NULL;
+
+    *proxy = (struct proxy){.scope = scope, .links = links, .geometry = *geometry};
+    for (int rank = 0; rank < geometry->size; rank++) {
+        if (!(peers >> rank & 1))
+            continue;
+        proxy_peer *peer = &proxy->peers[proxy->peer_count++];
+        peer->rank = rank;
+        peer->inbox = memory + proxy_inbox_offset(geometry, peers, rank);
+        peer->outbox = peer->inbox + geometry_mailbox_bytes(geometry);
+    }
+    return proxy;
+}
+
+static mailbox_lane *words_of(char *mailbox, uint32_t lane)
+{
+    return (mailbox_lane *)(void *)mailbox + lane;
+}
+
+static char *slot_of(const proxy *proxy, char *mailbox, uint32_t lane, uint32_t message)
+{
+    return mailbox + proxy->geometry.slots_offset +
+           (size_t)(lane * RING_SLOTS + message % RING_SLOTS) * proxy->geometry.slot_bytes;
+}
+
+static void spend(proxy *proxy, size_t bytes)
+{
+    proxy->bytes_left -= bytes < proxy->bytes_left ? bytes : proxy->bytes_left;
+}
+
+/* A NULL label sends a receipt. */
+static bool send_chunk(proxy *proxy, proxy_peer *peer, uint32_t lane, const slot_label *label)
+{
+    proxy_lane *state = &peer->lanes[lane];
+    size_t bytes = label ? label->bytes : 0;
+    void *room = links_reserve(proxy->links, peer->rank, CHANNEL_PROXY, bytes);
+    if (!room)
+        return false;
+
+    state->reported = __atomic_load_n(&words_of(peer->outbox, lane)->consumed, __ATOMIC_ACQUIRE);
+    chunk_label header = {.tag = lane | (uint64_t)state->reported << TAG_CONSUMED_SHIFT};
+    if (label) {
+        header.signature = label->signature;
+        memcpy(room, slot_of(proxy, peer->outbox, lane, state->forwarded), bytes);
+        /* Release: the kernel overwrites the slot once it sees this. */
+        __atomic_store_n(&words_of(peer->inbox, lane)->consumed, ++state->forwarded,
+                         __ATOMIC_RELEASE);
+    } else {
+        header.tag |= TAG_RECEIPT;
+    }
+    links_commit(proxy->links, peer->rank, CHANNEL_PROXY, bytes, &header);
+    spend(proxy, bytes);
+    return true;
+}
+
+static bool forward(proxy *proxy, proxy_peer *peer, uint32_t lane)
+{
+    proxy_lane *state = &peer->lanes[lane];
+    mailbox_lane *out = words_of(peer->outbox, lane);
+    /* Acquire: the kernel released it after the slot and the label. */
+    uint32_t sent = __atomic_load_n(&out->sent, __ATOMIC_ACQUIRE);
+
+    bool moved = false;
+    while (state->forwarded != sent && state->forwarded - state->peer_consumed < RING_SLOTS &&
+           proxy->bytes_left > 0 &&
+           send_chunk(proxy, peer, lane, &out->labels[state->forwarded % RING_SLOTS]))
+        moved = true;
+    proxy->has_backlog |= state->forwarded != sent;
+
+    if (__atomic_load_n(&out->consumed, __ATOMIC_RELAXED) - state->reported >= RING_SLOTS)
+        moved |= send_chunk(proxy, peer, lane, NULL);
+    return moved;
+}
+
+static bool deliver(proxy *proxy, proxy_peer *peer, const link_chunk *chunk)
+{
+    uint32_t lane = (uint32_t)(chunk->label.tag & TAG_LANE_MASK);
+    if (lane >= proxy->geometry.lanes || chunk->bytes > proxy->geometry.slot_bytes)
+        return false;
+    proxy_lane *state = &peer->lanes[lane];
+    state->peer_consumed = (uint32_t)(chunk->label.tag >> TAG_CONSUMED_SHIFT);
+    if (chunk->label.tag & TAG_RECEIPT)
+        return true;
+    if (state->delivered - state->reported >= RING_SLOTS)
+        return false;
+
+    mailbox_lane *in = words_of(peer->inbox, lane);
+    memcpy(slot_of(proxy, peer->inbox, lane, state->delivered), chunk->data, chunk->bytes);
+    in->labels[state->delivered % RING_SLOTS] = (slot_label){chunk->label.signature, chunk->bytes};
+    /* Release: the signal comes after every byte that it covers. */
+    __atomic_store_n(&in->sent, ++state->delivered, __ATOMIC_RELEASE);
+    spend(proxy, chunk->bytes);
+    return true;
+}
+
+static bool receive(proxy *proxy, proxy_peer *peer)
+{
+    bool moved = false;
+    link_chunk chunk;
+    while (proxy->bytes_left > 0 && links_peek(proxy->links, peer->rank, CHANNEL_PROXY, &chunk)) {
+        if (!deliver(proxy, peer, &chunk)) {
+            abort_fail(proxy->scope, BELAY_ERR_INTERNAL, peer->rank,
+                       "rank %d sent a message that does not fit the GPU's mailbox", peer->rank);
+            break;
+        }
+        links_release(proxy->links, peer->rank, CHANNEL_PROXY);
+        moved = true;
+    }
+    return moved;
+}
+
+bool proxy_poll(proxy *proxy)
+{
+    /* Each pass starts at another peer and lane, so that the byte limit starves none. */
+    unsigned turn = proxy->turn++;
+    bool moved = false;
+
+    proxy->bytes_left = PASS_BYTES;
+    for (unsigned i = 0; i < proxy->peer_count; i++)
+        moved |= receive(proxy, &proxy->peers[(turn + i) % proxy->peer_count]);
+
+    proxy->bytes_left = PASS_BYTES;
+    proxy->has_backlog = false;
+    for (unsigned i = 0; i < proxy->peer_count; i++)
+        for (uint32_t lane = 0; lane < proxy->geometry.lanes; lane++)
+            moved |= forward(proxy, &proxy->peers[(turn + i) % proxy->peer_count],
+                             (turn + lane) % proxy->geometry.lanes);
+    return moved;
+}
+
+bool proxy_has_backlog(const proxy *proxy)
+{
+    return proxy->has_backlog;
+}

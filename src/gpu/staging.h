@@ -1,0 +1,27 @@
+/* A rank's staging memory on its GPU, and its neighbours', mapped side by side. Workers only.
+ *
+ * CUDA counts the mappings of such memory. So it is never reused under a peer that still writes to
+ * it, and a kernel does not fault on the memory of a peer that has died. */
+#pragma once
+
+#include "gpu/device.h"
+#include "gpu/geometry.h"
+
+typedef struct staging {
+    staging_layout layout;
+    int size;
+    CUdeviceptr base;
+    uint64_t mapped; /* a bit for each rank */
+    int fd;          /* by which neighbours map this rank's */
+} staging;
+
+/* Allocates this rank's memory, zeroed. Free it also if this fails. */
+belay_status staging_allocate(staging *staging, const device *device, int rank, int size);
+belay_status staging_map_peer(staging *staging, const device *device, int peer, int fd);
+/* No kernel of this rank may use it any more. Unlike cudaFree, it waits for no other kernel. */
+void staging_free(staging *staging);
+
+static inline CUdeviceptr staging_of(const staging *staging, int rank)
+{
+    return staging->base + (size_t)rank * staging->layout.total_bytes;
+}
