@@ -29,7 +29,8 @@ belay_status belay_comm_destroy(belay_comm *comm, const belay_opts *opts, belay_
 int belay_comm_rank(const belay_comm *comm);
 int belay_comm_size(const belay_comm *comm);
 /* For epoll: readable once a token has ended or the communicator has failed. Read it (8 bytes),
- * then test. Belay closes it when destroy ends. Negative: a belay_status. */
+ * then test. Belay closes it as destroy ends, so stop watching it before that call. Negative: a
+ * belay_status. */
 int belay_comm_fd(belay_comm *comm);
 
 typedef struct belay_failure {

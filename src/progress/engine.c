@@ -203,6 +203,8 @@ static void stop(engine *engine, loop_task *done)
 {
     engine_lock(engine);
     bool was_running = !engine->stopped;
+    /* A post that raced with the halt has its token ended here. */
+    pass(engine, clock_now(), false);
     engine->stopped = true;
     list_init(&engine->parts);
     engine_events *events = atomic_exchange(&engine->events, NULL);

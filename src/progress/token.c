@@ -151,6 +151,14 @@ void request_end(request *request, belay_status status)
         free(request);
 }
 
+void request_withdraw(request *request)
+{
+    pthread_mutex_lock(&lock);
+    token_table_remove(&table, token_table_find(&table, request->token));
+    pthread_mutex_unlock(&lock);
+    free(request);
+}
+
 /* ---- Testing and waiting ---- */
 
 belay_token token_for_error(belay_status error)

@@ -25,6 +25,9 @@ typedef struct token_bell {
 request *request_new(const belay_opts *opts, engine *engine, token_bell *bell, belay_token *token);
 /* Ends the token and queues on_done. The request is gone afterwards. */
 void request_end(request *request, belay_status status);
+/* For a call that is refused after all: its token was never handed out, and on_done does not run.
+ */
+void request_withdraw(request *request);
 
 belay_token token_for_error(belay_status error);
 belay_status token_test(belay_token token);

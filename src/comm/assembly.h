@@ -1,0 +1,62 @@
+/* The parts of a communicator, from create until destroy has freed them.
+ *
+ * Building and tearing down both run on the control loop. The parts that callers use are constant
+ * once the state is COMM_READY. */
+#pragma once
+
+#include "coll/executor.h"
+#include "comm/handle.h"
+#include "comm/settings.h"
+#include "gpu/gpu.h"
+#include "member/neighbours.h"
+#include "watchdog/watchdog.h"
+
+typedef struct assembly assembly;
+
+/* Where create stands; see create.c. */
+typedef struct building {
+    _Atomic(request *) request; /* until its token ends */
+    rendezvous_plan plan;
+    size_t next_stage;
+    bool has_worker;
+    loop_task start;
+    loop_task advance;
+    loop_task worker_done;
+    loop_task on_halt;
+    abort_part abort_part;
+    struct event retry;
+    rank_card card;
+    bool has_mapped;
+    uint64_t all_have_mapped[RANKS_MAX];
+} building;
+
+/* Where destroy stands; see destroy.c. */
+typedef struct teardown {
+    request *request; /* NULL at exit, and once its token has ended */
+    bool is_from_callback;
+    nanos deadline;
+    nanos stage_since;
+    nanos halted_at;
+    size_t stage;
+    bool has_started_stage;
+    loop_task start;
+    loop_task stage_done;
+    struct event poll;
+} teardown;
+
+struct assembly {
+    belay_comm *comm;
+    settings settings;
+    roster roster;
+    switchboard *board;
+    rendezvous *meeting;
+    neighbours *neighbours;
+    watchdog *watchdog;
+    ledger *ledger;
+    links *links;
+    executor *executor;
+    gpu *gpu;
+    int rank_without_gpu; /* the first such, or -1 */
+    building building;
+    teardown teardown;
+};

@@ -1,0 +1,390 @@
+/* belay_comm_create: builds the assembly in stages, each started by the end of the one before. A
+ * failure at any point goes to the scope, whose halt ends the token; destroy then takes down
+ * whatever has been built. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "comm/assembly.h"
+#include "comm/call.h"
+#include "progress/callbacks.h"
+#include "util/refusal.h"
+#include "util/thread.h"
+
+#define RETRY_DELAY (10 * MILLISECOND)
+
+/* The descriptors in a parcel. */
+enum {
+    PARCEL_LINKS = 0,
+    PARCEL_LIFE = LINKS_SHARED_FDS,
+    PARCEL_GPU
+};
+
+/* ---- Stages ----
+ * One on a worker has ended when it returns. One on the loop has `advance` handed over. */
+
+static void on_rail(void *listeners, const belay_rail_event *event)
+{
+    listeners_tell_rail(listeners, event);
+}
+
+static belay_status make_parts(assembly *parts)
+{
+    belay_comm *comm = parts->comm;
+    const settings *settings = &parts->settings;
+    nic_list *nics = &parts->building.card.nics;
+    links_plan for_links = {.scope = &comm->scope,
+                            .engine = &comm->engine,
+                            .rank = comm->rank,
+                            .size = comm->size,
+                            .transports = settings->transports,
+                            .rail_timeout = settings->rail_timeout,
+                            .peer_timeout = settings->peer_timeout,
+                            .on_rail = on_rail,
+                            .arg = &comm->listeners};
+    gpu_plan for_gpu = {.scope = &comm->scope,
+                        .engine = &comm->engine,
+                        .rank = comm->rank,
+                        .size = comm->size,
+                        .device = settings->device,
+                        .hold_on_failure = settings->hold_on_failure};
+
+    belay_status status =
+        ledger_new(&comm->scope, comm->rank, settings->max_in_flight, &parts->ledger);
+    if (status == BELAY_OK)
+        status = nics_find(settings->rails, settings->transports, nics);
+    if (status == BELAY_OK)
+        status = links_new(&for_links, nics, &parts->links);
+    if (status == BELAY_OK && settings->device != NO_DEVICE)
+        status = gpu_new(&for_gpu, &parts->gpu);
+    return status;
+}
+
+static belay_status gather(assembly *parts)
+{
+    const settings *settings = &parts->settings;
+    belay_status status =
+        switchboard_open(&settings->key, settings->first_port, settings->last_port, &parts->board);
+    if (status != BELAY_OK)
+        return status;
+
+    rank_card *card = &parts->building.card;
+    snprintf(card->host, sizeof card->host, "%s", settings->host);
+    card->pid = getpid();
+    card->transports = settings->transports;
+    card->gpu_blocks = parts->gpu ? (uint32_t)settings->gpu_blocks : 0;
+    card->peer_timeout = settings->peer_timeout;
+    card->board = *switchboard_address(parts->board);
+    rendezvous_gather(parts->meeting, card, &parts->roster, &parts->building.advance);
+    return BELAY_OK;
+}
+
+static belay_status swap_parcels(assembly *parts)
+{
+    for (int rank = parts->roster.size - 1; rank >= 0; rank--)
+        if (!parts->roster.cards[rank].gpu_blocks)
+            parts->rank_without_gpu = rank;
+
+    parcel own;
+    links_shared_fds(parts->links, &own.fds[PARCEL_LINKS]);
+    own.fds[PARCEL_GPU] = parts->rank_without_gpu < 0 ? gpu_shared_fd(parts->gpu) : -1;
+    belay_status status = watchdog_life_fd(&own.fds[PARCEL_LIFE]);
+    if (status != BELAY_OK)
+        return status;
+    return neighbours_start(&parts->comm->scope, &parts->roster, parts->board, &own,
+                            &parts->building.advance, &parts->neighbours);
+}
+
+static void collect_fds(const assembly *parts, int which, int fds[RANKS_MAX])
+{
+    for (int rank = 0; rank < parts->roster.size; rank++)
+        fds[rank] = neighbours_parcels(parts->neighbours)[rank].fds[which];
+}
+
+static belay_status attach(assembly *parts)
+{
+    int link_fds[RANKS_MAX][LINKS_SHARED_FDS];
+    for (int rank = 0; rank < parts->roster.size; rank++)
+        memcpy(link_fds[rank], &neighbours_parcels(parts->neighbours)[rank].fds[PARCEL_LINKS],
+               sizeof link_fds[rank]);
+
+    belay_status status =
+        links_attach(parts->links, &parts->roster, (const int(*)[LINKS_SHARED_FDS])link_fds);
+    if (status == BELAY_OK)
+        status = executor_new(&parts->comm->scope, &parts->roster, parts->ledger, parts->links,
+                              &parts->executor);
+    if (status == BELAY_OK && parts->rank_without_gpu < 0) {
+        int gpu_fds[RANKS_MAX];
+        collect_fds(parts, PARCEL_GPU, gpu_fds);
+        parts->building.has_mapped = gpu_map_neighbours(parts->gpu, &parts->roster, gpu_fds);
+    }
+    return status;
+}
+
+static belay_status compare_mappings(assembly *parts)
+{
+    building *state = &parts->building;
+    rendezvous_meet(parts->meeting, state->has_mapped, state->all_have_mapped, false,
+                    &state->advance);
+    return BELAY_OK;
+}
+
+static belay_status join_engine(assembly *parts)
+{
+    bool has_gpus = parts->rank_without_gpu < 0;
+    if (has_gpus) {
+        belay_status status =
+            gpu_attach(parts->gpu, &parts->roster, parts->building.all_have_mapped, parts->ledger,
+                       parts->links);
+        if (status != BELAY_OK)
+            return status;
+    }
+
+    engine *engine = &parts->comm->engine;
+    engine_lock(engine);
+    engine_add(engine, executor_part(parts->executor));
+    if (has_gpus)
+        engine_add(engine, gpu_part(parts->gpu));
+    engine_add(engine, ledger_part(parts->ledger));
+    engine_unlock(engine);
+    return BELAY_OK;
+}
+
+static belay_status start_watching(assembly *parts)
+{
+    int life_fds[RANKS_MAX];
+    collect_fds(parts, PARCEL_LIFE, life_fds);
+    watchdog_plan plan = {.scope = &parts->comm->scope,
+                          .roster = &parts->roster,
+                          .board = parts->board,
+                          .ledger = parts->ledger,
+                          .links = parts->links,
+                          .peer_timeout = parts->settings.peer_timeout,
+                          .rail_timeout = parts->settings.rail_timeout,
+                          .life_fds = life_fds};
+    links_use_board(parts->links, parts->board);
+    return watchdog_start(&plan, &parts->building.advance, &parts->watchdog);
+}
+
+static belay_status meet_last(assembly *parts)
+{
+    rendezvous_meet(parts->meeting, 0, NULL, true, &parts->building.advance);
+    return BELAY_OK;
+}
+
+static void end_token(assembly *parts, belay_status status)
+{
+    request *request = atomic_load(&parts->building.request);
+    if (request)
+        request_end(request, status);
+    atomic_store(&parts->building.request, NULL);
+}
+
+static belay_status finish(assembly *parts)
+{
+    neighbours_close(parts->neighbours);
+    parts->neighbours = NULL;
+    int creating = COMM_CREATING;
+    if (atomic_compare_exchange_strong(&parts->comm->state, &creating, COMM_READY))
+        end_token(parts, BELAY_OK);
+    return BELAY_OK;
+}
+
+static const struct stage {
+    belay_status (*run)(assembly *parts);
+    bool on_worker;
+} stages[] = {
+    {make_parts, true},      {gather, false},           {swap_parcels, false},
+    {attach, true},          {compare_mappings, false}, {join_engine, true},
+    {start_watching, false}, {meet_last, false},        {finish, false},
+};
+
+/* ---- Running them ---- */
+
+static void fail_unless_ok(assembly *parts, belay_status status)
+{
+    if (status == BELAY_OK)
+        return;
+    /* Once the token is out, what would have been a refusal is a failure. */
+    belay_status cause = status > BELAY_ERR_TIMEOUT ? BELAY_ERR_SYSTEM : status;
+    abort_fail(&parts->comm->scope, cause, parts->comm->rank,
+               "rank %d (%s, pid %d) failed during create: %s", parts->comm->rank,
+               parts->settings.host, (int)getpid(), refusal_reason());
+}
+
+static void run_on_worker(void *arg)
+{
+    assembly *parts = arg;
+    fail_unless_ok(parts, stages[parts->building.next_stage - 1].run(parts));
+    loop_call(LOOP_CONTROL, &parts->building.worker_done);
+}
+
+static void start_next_stage(assembly *parts)
+{
+    building *state = &parts->building;
+    if (abort_is_halted(&parts->comm->scope))
+        return;
+
+    const struct stage *stage = &stages[state->next_stage++];
+    if (!stage->on_worker) {
+        fail_unless_ok(parts, stage->run(parts));
+        return;
+    }
+    state->has_worker = thread_start("belay-create", run_on_worker, parts);
+    if (!state->has_worker)
+        fail_unless_ok(parts, refuse_errno("start a thread"));
+}
+
+static void advance(loop_task *task)
+{
+    start_next_stage(container_of(task, assembly, building.advance));
+}
+
+static void worker_done(loop_task *task)
+{
+    assembly *parts = container_of(task, assembly, building.worker_done);
+    parts->building.has_worker = false;
+    start_next_stage(parts);
+}
+
+/* Without a rendezvous the others could not be told of a failure, so this one is tried again. */
+static void open_rendezvous(evutil_socket_t fd, short what, void *arg)
+{
+    (void)fd;
+    (void)what;
+    assembly *parts = arg;
+    building *state = &parts->building;
+    parts->meeting = rendezvous_open(&state->plan);
+    if (parts->meeting) {
+        fail_unless_ok(parts, engine_open(&parts->comm->engine));
+        start_next_stage(parts);
+    } else if (clock_now() < state->plan.deadline) {
+        struct timeval delay = clock_timeval(RETRY_DELAY);
+        evtimer_add(&state->retry, &delay);
+    } else {
+        fail_unless_ok(parts, refuse(BELAY_ERR_SYSTEM, "cannot allocate the rendezvous"));
+    }
+}
+
+static void start(loop_task *task)
+{
+    open_rendezvous(-1, 0, container_of(task, assembly, building.start));
+}
+
+/* ---- The communicator's own share of a halt ---- */
+
+static void halt(abort_part *part, const belay_failure *failure)
+{
+    assembly *parts = container_of(part, assembly, building.abort_part);
+    belay_comm *comm = parts->comm;
+    engine_wake(&comm->engine);
+    if (failure) {
+        listeners_tell_failure(&comm->listeners, failure);
+        token_bell_ring(&comm->bell);
+    }
+    loop_call(LOOP_CONTROL, &parts->building.on_halt);
+}
+
+static void after_halt(loop_task *task)
+{
+    assembly *parts = container_of(task, assembly, building.on_halt);
+    const belay_failure *failure = abort_failure(&parts->comm->scope);
+    const char *name = parts->settings.name;
+    if (failure) {
+        bool is_own_wish =
+            failure->cause == BELAY_ERR_ABORTED && failure->rank == parts->comm->rank;
+        log_line(is_own_wish ? LOG_INFO : LOG_ERROR, "rank %d%s%s: %s", parts->comm->rank,
+                 name[0] ? " of " : "", name, failure->message);
+    }
+    end_token(parts, failure ? failure->cause : BELAY_ERR_ABORTED);
+}
+
+static bool is_quiet(abort_part *part)
+{
+    return !atomic_load(&container_of(part, building, abort_part)->request);
+}
+
+/* ---- The call ---- */
+
+static void prepare(assembly *parts, const belay_opts *opts)
+{
+    const settings *settings = &parts->settings;
+    building *state = &parts->building;
+    parts->rank_without_gpu = -1;
+    state->start.run = start;
+    state->advance.run = advance;
+    state->worker_done.run = worker_done;
+    state->on_halt.run = after_halt;
+    state->abort_part = (abort_part){.halt = halt, .is_quiet = is_quiet};
+    evtimer_assign(&state->retry, loop_base(LOOP_CONTROL), open_rendezvous, parts);
+
+    nanos timeout = call_timeout(opts, settings->init_timeout);
+    state->plan = (rendezvous_plan){.scope = &parts->comm->scope,
+                                    .rank = settings->rank,
+                                    .size = settings->size,
+                                    .point = settings->point,
+                                    .turn = rendezvous_take_turn(&settings->point, settings->rank),
+                                    .key = settings->key,
+                                    .timeout = timeout,
+                                    .deadline = clock_now() + timeout};
+    snprintf(state->plan.host, sizeof state->plan.host, "%s", settings->host);
+}
+
+static belay_status create(const settings *settings, const belay_opts *opts, belay_comm **made,
+                           belay_token *token)
+{
+    belay_comm *comm = malloc(sizeof *comm);
+    assembly *parts = calloc(1, sizeof *parts);
+    request *request = comm && parts ? request_new(opts, NULL, &comm->bell, token) : NULL;
+    if (!request) {
+        free(comm);
+        free(parts);
+        return refuse(BELAY_ERR_NO_MEMORY, "no memory for a communicator");
+    }
+
+    log_set_level(settings->log);
+    loops_hold();
+    comm_init(comm, settings);
+    comm->assembly = parts;
+    parts->comm = comm;
+    parts->settings = *settings;
+    parts->building.request = request;
+    prepare(parts, opts);
+    abort_add(&comm->scope, &parts->building.abort_part);
+
+    /* Before anything runs: a callback may read the caller's variable. */
+    *made = comm;
+    loop_call(LOOP_CONTROL, &parts->building.start);
+    comm_publish(comm);
+    return BELAY_IN_PROGRESS;
+}
+
+static belay_status check_and_create(const belay_config *config, belay_comm **comm,
+                                     const belay_opts *given, belay_token *token)
+{
+    if (!comm)
+        return refuse(BELAY_ERR_INVALID, "comm is NULL");
+    *comm = NULL;
+
+    belay_opts opts;
+    settings settings;
+    belay_status status = call_read_opts(given, 0, &opts);
+    if (status == BELAY_OK)
+        status = settings_resolve(config, &settings);
+    if (status == BELAY_OK && settings.device != NO_DEVICE && gpu_check_driver() != BELAY_OK)
+        status = refuse(BELAY_ERR_UNSUPPORTED, "device: %s", refusal_reason());
+    if (status == BELAY_OK && (loops_start() != BELAY_OK || callbacks_start() != BELAY_OK))
+        status = BELAY_ERR_NO_MEMORY;
+    return status == BELAY_OK ? create(&settings, &opts, comm, token) : status;
+}
+
+belay_status belay_comm_create(const belay_config *config, belay_comm **comm,
+                               const belay_opts *opts, belay_token *token)
+{
+    belay_token issued = 0;
+    int before = thread_forbid_cancel();
+    belay_status status = check_and_create(config, comm, opts, &issued);
+    thread_restore_cancel(before);
+    return call_return(status, issued, token);
+}

@@ -1,0 +1,308 @@
+/* belay_comm_destroy, and the goodbye at exit: takes the assembly down in stages, on the control
+ * loop. The token ends after the last, or sooner if a stage that the user need not wait for drags.
+ */
+#include <stdlib.h>
+#include <time.h>
+
+#include "comm/assembly.h"
+#include "comm/call.h"
+#include "progress/callbacks.h"
+#include "util/refusal.h"
+#include "util/thread.h"
+
+#define POLL_MIN (100 * MICROSECOND)
+#define POLL_MAX (10 * MILLISECOND)
+/* How long a peer gets to read the goodbye or the failure. */
+#define FAREWELL_PATIENCE (500 * MILLISECOND)
+/* After the halt, the token waits this long for slow clean-up and for running callbacks. */
+#define TOKEN_PATIENCE (2 * SECOND)
+/* After the deadline has halted the work, it has this long to go quiet. */
+#define DEADLINE_GRACE (50 * MILLISECOND)
+#define EXIT_FLUSH_PATIENCE (500 * MILLISECOND)
+#define EXIT_PATIENCE SECOND
+
+static atomic_bool is_exiting;
+
+/* ---- Stages ----
+ * Each is polled until it gives true. One that gives `stage_done` to a part starts only once. */
+
+static bool is_halted(const assembly *parts)
+{
+    return abort_is_halted(&parts->comm->scope);
+}
+
+static bool first_time(assembly *parts)
+{
+    bool has_started = parts->teardown.has_started_stage;
+    parts->teardown.has_started_stage = true;
+    return !has_started;
+}
+
+static bool finish_posted_work(assembly *parts)
+{
+    if (is_halted(parts))
+        return true;
+    if (atomic_load(&parts->building.request)) {
+        abort_fail(&parts->comm->scope, BELAY_ERR_ABORTED, parts->comm->rank,
+                   "rank %d %s before create had ended", parts->comm->rank,
+                   atomic_load(&is_exiting) ? "exited" : "destroyed the communicator");
+        return true;
+    }
+    return atomic_load(&is_exiting) ||
+           (atomic_load(&parts->comm->users) == 0 && ledger_is_empty(parts->ledger));
+}
+
+/* An operation ends OK when this rank has its output, while a slower peer may still need its data.
+ */
+static bool flush(assembly *parts)
+{
+    nanos patience = atomic_load(&is_exiting) ? EXIT_FLUSH_PATIENCE : parts->settings.peer_timeout;
+    if (is_halted(parts) || clock_now() - parts->teardown.stage_since > patience)
+        return true;
+    if (parts->gpu && ledger_is_empty(parts->ledger) && !gpu_is_flushed(parts->gpu))
+        return false;
+    if (first_time(parts))
+        links_flush(parts->links);
+    return links_are_flushed(parts->links);
+}
+
+static bool say_goodbye(assembly *parts)
+{
+    if (!first_time(parts))
+        return false;
+    abort_close(&parts->comm->scope);
+    parts->teardown.halted_at = clock_now();
+    evtimer_del(&parts->building.retry);
+    if (parts->watchdog)
+        watchdog_stop(parts->watchdog, FAREWELL_PATIENCE, &parts->teardown.stage_done);
+    return !parts->watchdog;
+}
+
+static bool close_rendezvous(assembly *parts)
+{
+    if (parts->meeting && first_time(parts))
+        rendezvous_close(parts->meeting, FAREWELL_PATIENCE, &parts->teardown.stage_done);
+    return !parts->meeting;
+}
+
+/* At exit nothing is freed: other threads still run, and CUDA may be gone. */
+static bool await_quiet(assembly *parts)
+{
+    atomic_store(&parts->comm->has_left, true);
+    return !atomic_load(&is_exiting) && !parts->building.has_worker &&
+           abort_is_quiet(&parts->comm->scope);
+}
+
+static bool stop_engine(assembly *parts)
+{
+    if (!first_time(parts))
+        return false;
+    if (parts->neighbours)
+        neighbours_close(parts->neighbours);
+    if (parts->links)
+        links_leave_board(parts->links);
+    if (parts->board)
+        switchboard_close(parts->board);
+    engine_stop(&parts->comm->engine, &parts->teardown.stage_done);
+    return false;
+}
+
+static void reclaim_on_worker(void *arg)
+{
+    assembly *parts = arg;
+    abort_reclaim(&parts->comm->scope);
+    loop_call(LOOP_CONTROL, &parts->teardown.stage_done);
+}
+
+static bool reclaim(assembly *parts)
+{
+    if (!parts->teardown.has_started_stage && atomic_load(&parts->comm->users) == 0)
+        parts->teardown.has_started_stage = thread_start("belay-reclaim", reclaim_on_worker, parts);
+    return false;
+}
+
+static bool await_callbacks(assembly *parts)
+{
+    /* A callback that has called destroy may well be waiting for it. */
+    return !parts->teardown.request ||
+           listeners_close(&parts->comm->listeners, parts->teardown.is_from_callback);
+}
+
+static bool (*const stages[])(assembly *parts) = {
+    finish_posted_work, flush,       say_goodbye, close_rendezvous,
+    await_quiet,        stop_engine, reclaim,     await_callbacks,
+};
+
+/* ---- Running them ---- */
+
+static void end_token(assembly *parts, belay_status status)
+{
+    belay_comm *comm = parts->comm;
+    listeners_close(&comm->listeners, true);
+    token_bell_ring(&comm->bell);
+    token_bell_close(&comm->bell);
+    atomic_store(&comm->state, COMM_DESTROYED);
+    if (parts->teardown.request)
+        request_end(parts->teardown.request, status);
+    parts->teardown.request = NULL;
+}
+
+static void enforce_deadline(assembly *parts, nanos now)
+{
+    teardown *state = &parts->teardown;
+    belay_comm *comm = parts->comm;
+    if (!state->request)
+        return;
+
+    if (now >= state->deadline && !is_halted(parts)) {
+        if (ledger_is_empty(parts->ledger))
+            abort_close(&comm->scope);
+        else
+            abort_fail(&comm->scope, BELAY_ERR_ABORTED, comm->rank,
+                       "rank %d gave up its posted work at the deadline of destroy", comm->rank);
+    }
+    nanos halted_for = state->halted_at ? now - state->halted_at : 0;
+    bool is_late = now - state->deadline >= DEADLINE_GRACE;
+    if ((is_late || halted_for >= TOKEN_PATIENCE) && abort_is_quiet(&comm->scope))
+        end_token(parts, BELAY_OK);
+    else if (is_late || halted_for >= TOKEN_PATIENCE + comm->op_timeout)
+        end_token(parts, BELAY_ERR_TIMEOUT);
+}
+
+static void finish(assembly *parts)
+{
+    end_token(parts, BELAY_OK);
+    evtimer_del(&parts->teardown.poll);
+    loop_cancel(LOOP_CONTROL, &parts->building.advance);
+    loop_cancel(LOOP_CONTROL, &parts->building.on_halt);
+    rendezvous_free_roster(&parts->roster);
+    parts->comm->assembly = NULL;
+    free(parts);
+    loops_release();
+}
+
+static void end_stage(teardown *state)
+{
+    state->stage++;
+    state->has_started_stage = false;
+    state->stage_since = clock_now();
+}
+
+static void run_stages(evutil_socket_t fd, short what, void *arg)
+{
+    (void)fd;
+    (void)what;
+    assembly *parts = arg;
+    teardown *state = &parts->teardown;
+    while (state->stage < count_of(stages) && stages[state->stage](parts))
+        end_stage(state);
+    if (state->stage == count_of(stages)) {
+        finish(parts);
+        return;
+    }
+
+    nanos now = clock_now();
+    enforce_deadline(parts, now);
+    struct timeval delay =
+        clock_timeval(nanos_min(POLL_MIN + (now - state->stage_since) / 4, POLL_MAX));
+    evtimer_add(&state->poll, &delay);
+}
+
+static void stage_done(loop_task *task)
+{
+    assembly *parts = container_of(task, assembly, teardown.stage_done);
+    end_stage(&parts->teardown);
+    run_stages(-1, 0, parts);
+}
+
+static void start(loop_task *task)
+{
+    assembly *parts = container_of(task, assembly, teardown.start);
+    parts->teardown.stage_since = clock_now();
+    parts->teardown.stage_done.run = stage_done;
+    evtimer_assign(&parts->teardown.poll, loop_base(LOOP_CONTROL), run_stages, parts);
+    run_stages(-1, 0, parts);
+}
+
+/* ---- The call ---- */
+
+/* Returns the state that it had, which is COMM_DESTROYING or later if another thread was first. */
+static comm_state claim(belay_comm *comm)
+{
+    int state = atomic_load(&comm->state);
+    while (state < COMM_DESTROYING &&
+           !atomic_compare_exchange_weak(&comm->state, &state, COMM_DESTROYING))
+        continue;
+    return (comm_state)state;
+}
+
+static void begin(assembly *parts, request *request, nanos timeout)
+{
+    parts->teardown = (teardown){.request = request,
+                                 .is_from_callback = callbacks_are_this_thread(),
+                                 .deadline = clock_now() + timeout,
+                                 .start.run = start};
+    loop_call(LOOP_CONTROL, &parts->teardown.start);
+}
+
+static belay_status destroy(belay_comm *comm, const belay_opts *given, belay_token *token)
+{
+    belay_opts opts;
+    belay_status status = comm_check(comm);
+    if (status == BELAY_OK)
+        status = call_read_opts(given, 0, &opts);
+    if (status != BELAY_OK)
+        return status;
+
+    request *request = request_new(&opts, NULL, &comm->bell, token);
+    if (!request)
+        return refuse(BELAY_ERR_NO_MEMORY, "no memory for a token");
+    comm_state before = claim(comm);
+    if (before >= COMM_DESTROYING) {
+        request_withdraw(request);
+        return refuse(BELAY_ERR_STALE, "the communicator is being destroyed already");
+    }
+
+    if (before == COMM_READY && comm->assembly->gpu)
+        gpu_release_stream(comm->assembly->gpu);
+    /* Each posted operation has a deadline of its own. */
+    begin(comm->assembly, request, call_timeout(&opts, NANOS_NEVER));
+    return BELAY_IN_PROGRESS;
+}
+
+belay_status belay_comm_destroy(belay_comm *comm, const belay_opts *opts, belay_token *token)
+{
+    belay_token issued = 0;
+    int before = thread_forbid_cancel();
+    belay_status status = destroy(comm, opts, &issued);
+    thread_restore_cancel(before);
+    return call_return(status, issued, token);
+}
+
+/* ---- Exit ---- */
+
+static bool has_left(const belay_comm *comm)
+{
+    return !comm_is_own(comm) || atomic_load(&comm->has_left);
+}
+
+__attribute__((destructor)) static void leave_at_exit(void)
+{
+    atomic_store(&is_exiting, true);
+    for (belay_comm *comm = comm_newest(); comm; comm = comm->older) {
+        if (has_left(comm))
+            continue;
+        /* So that the goodbye counts kernels that have finished since the last pass. */
+        engine_lock(&comm->engine);
+        engine_pass(&comm->engine, clock_now());
+        engine_unlock(&comm->engine);
+        if (claim(comm) < COMM_DESTROYING)
+            begin(comm->assembly, NULL, NANOS_NEVER);
+        engine_wake(&comm->engine);
+    }
+
+    nanos limit = clock_raw() + EXIT_PATIENCE;
+    for (belay_comm *comm = comm_newest(); comm; comm = comm->older)
+        while (!has_left(comm) && clock_raw() < limit)
+            nanosleep(&(struct timespec){.tv_nsec = POLL_MIN}, NULL);
+}
