@@ -64,28 +64,20 @@ static bool send_frame(peer_link *link, int index, link_frame *frame, nanos now)
     return true;
 }
 
-/* Adds the rails that turn out to have no room to *full. */
-static bool send_chunk(peer_link *link, size_t channel, uint32_t sequence, unsigned *full,
-                       nanos now)
+static bool send_chunk(peer_link *link, size_t channel, uint32_t sequence, nanos now)
 {
     sent_chunk *chunk = send_window_at(&link->sending[channel], sequence);
     unsigned carriers = rail_set_carriers(&link->rails);
+    int index = stripe_choose(&link->stripe, carriers, chunk->bytes, now);
     /* Striping needs to know each rail's backlog. */
     bool is_striped = (carriers & (carriers - 1)) && chunk->bytes >= STRIPE_FROM_BYTES;
-
-    int index;
-    while ((index = stripe_choose(&link->stripe, carriers, *full, chunk->bytes, now)) >= 0) {
-        link_frame frame = {.offset = (uint32_t)slot_offset(link, channel, sequence),
-                            .bytes = chunk->bytes,
-                            .flags = FRAME_HAS_CHUNK | (is_striped ? FRAME_URGENT : 0),
-                            .channel = (uint8_t)channel,
-                            .sequence = sequence,
-                            .label = chunk->label};
-        if (send_frame(link, index, &frame, now))
-            break;
-        *full |= 1U << index;
-    }
-    if (index < 0)
+    link_frame frame = {.offset = (uint32_t)slot_offset(link, channel, sequence),
+                        .bytes = chunk->bytes,
+                        .flags = FRAME_HAS_CHUNK | (is_striped ? FRAME_URGENT : 0),
+                        .channel = (uint8_t)channel,
+                        .sequence = sequence,
+                        .label = chunk->label};
+    if (index < 0 || !send_frame(link, index, &frame, now))
         return false;
 
     chunk->stage = CHUNK_SENT;
@@ -103,7 +95,6 @@ static bool send_chunk(peer_link *link, size_t channel, uint32_t sequence, unsig
 static bool send_queued(peer_link *link, nanos now)
 {
     bool has_sent = false;
-    unsigned full = 0;
     for (uint32_t age = 0; age < LINK_DEPTH && link->queued > 0; age++) {
         for (size_t c = 0; c < CHANNEL_COUNT; c++) {
             send_window *window = &link->sending[c];
@@ -111,7 +102,7 @@ static bool send_queued(peer_link *link, nanos now)
             if (!count_is_before(sequence, window->committed) ||
                 send_window_at(window, sequence)->stage != CHUNK_QUEUED)
                 continue;
-            if (!send_chunk(link, c, sequence, &full, now))
+            if (!send_chunk(link, c, sequence, now))
                 return has_sent;
             has_sent = true;
         }
@@ -140,7 +131,7 @@ static void send_credit(peer_link *link, nanos now)
     unsigned candidates = rail_set_carriers(&link->rails);
     for (int i = 0; candidates == 0 && i < link->rails.plan.count; i++)
         candidates = (unsigned)(link->rails.rails[i].health.phase >= RAIL_HELD) << i;
-    int index = stripe_choose(&link->stripe, candidates, 0, STRIPE_FROM_BYTES, now);
+    int index = stripe_choose(&link->stripe, candidates, STRIPE_FROM_BYTES, now);
     if (index < 0)
         return;
     rail_set_ask(&link->rails, index, false);

@@ -1,9 +1,8 @@
 #include "link/stripe.h"
 
-/* Chunks are used in order and few are in flight, so even one chunk on a much slower rail (a
- * management NIC, say) holds up the others. Such a rail is left out, and tried again now and then.
- */
-#define TOO_SLOW 10.0
+/* Rails whose speeds differ by less count as equal: the measurements are rough. */
+#define NOTABLY_SLOWER 2.0
+/* A rail that is so slow that it gets nothing is tried again after this. */
 #define RETRY_AFTER SECOND
 #define MEMORY 0.875
 /* Less than this says more about the peer's scheduling than about the rail. */
@@ -14,39 +13,48 @@ static double speed(const stripe_rail *rail)
     return rail->timed_nanos > 0 ? rail->timed_bytes / rail->timed_nanos : 0;
 }
 
-static unsigned without_slow_rails(const stripe *s, unsigned carriers, nanos now)
+static double best_speed(const stripe *s, unsigned carriers)
 {
     double best = 0;
     for (int i = 0; carriers >> i; i++) {
         if ((carriers >> i & 1) && speed(&s->rails[i]) > best)
             best = speed(&s->rails[i]);
     }
-    for (int i = 0; carriers >> i; i++) {
-        const stripe_rail *rail = &s->rails[i];
-        bool is_slow = rail->timed_nanos > EVIDENCE_NANOS && speed(rail) * TOO_SLOW < best;
-        if (is_slow && (rail->backlog > 0 || now - rail->arrived_at < RETRY_AFTER))
-            carriers &= ~(1U << i);
-    }
-    return carriers;
+    return best;
 }
 
-int stripe_choose(const stripe *s, unsigned carriers, unsigned full, size_t bytes, nanos now)
+/* Chunks are used in order and few are in flight, so one chunk too many on a slow rail (a
+ * management NIC, say) holds up the fast ones. Its backlog counts this many times. */
+static double slowness(const stripe_rail *rail, double best, nanos now)
 {
-    if (carriers & (carriers - 1))
-        carriers = without_slow_rails(s, carriers, now);
-    carriers &= ~full;
-    if (carriers == 0)
-        return -1;
-    if (bytes < STRIPE_FROM_BYTES)
-        return __builtin_ctz(carriers);
+    bool is_outdated = rail->backlog == 0 && now - rail->arrived_at >= RETRY_AFTER;
+    if (is_outdated || rail->timed_nanos < EVIDENCE_NANOS || speed(rail) * NOTABLY_SLOWER > best)
+        return 1;
+    return best / speed(rail);
+}
 
-    int best = -1;
+int stripe_choose(const stripe *s, unsigned carriers, size_t bytes, nanos now)
+{
+    if ((carriers & (carriers - 1)) == 0)
+        return carriers ? __builtin_ctz(carriers) : -1;
+
+    bool is_small = bytes < STRIPE_FROM_BYTES;
+    double best = best_speed(s, carriers);
+    int chosen = -1;
+    double least = 0;
     for (int turn = 0; turn < RAILS_MAX; turn++) {
-        int i = (s->next + turn) % RAILS_MAX;
-        if ((carriers >> i & 1) && (best < 0 || s->rails[i].backlog < s->rails[best].backlog))
-            best = i;
+        int i = is_small ? turn : (s->next + turn) % RAILS_MAX;
+        if (!(carriers >> i & 1))
+            continue;
+        double cost = slowness(&s->rails[i], best, now);
+        if (!is_small)
+            cost *= (double)(s->rails[i].backlog + bytes);
+        if (chosen < 0 || cost < least) {
+            chosen = i;
+            least = cost;
+        }
     }
-    return best;
+    return chosen;
 }
 
 void stripe_on_sent(stripe *s, int rail, size_t bytes)

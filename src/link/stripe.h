@@ -1,5 +1,5 @@
-/* Chooses the rail for each chunk. Large chunks go to the rail with the least backlog, and small
- * ones all take one rail. No I/O and no clock of its own. */
+/* Chooses the rail for each chunk. A large one goes where it is likely to arrive first, judging by
+ * backlog and speed; small ones all take one rail. No I/O and no clock of its own. */
 #pragma once
 
 #include <stdbool.h>
@@ -23,8 +23,8 @@ typedef struct stripe {
     stripe_rail rails[RAILS_MAX];
 } stripe;
 
-/* `carriers` are bits, and `full` those of them that have no room. -1: wait. */
-int stripe_choose(const stripe *s, unsigned carriers, unsigned full, size_t bytes, nanos now);
+/* `carriers` are bits; -1 if there is none. */
+int stripe_choose(const stripe *s, unsigned carriers, size_t bytes, nanos now);
 void stripe_on_sent(stripe *s, int rail, size_t bytes);
 void stripe_on_arrived(stripe *s, int rail, size_t bytes, nanos sent_at, nanos now);
 void stripe_on_lost(stripe *s, int rail, size_t bytes);
