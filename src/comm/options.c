@@ -201,6 +201,21 @@ static void write_transports(const option *row, const settings *from, char *text
                                      transport_words[kind]);
 }
 
+static belay_status read_switch(const option *row, const char *text, settings *into)
+{
+    static const char *const words[] = {"off", "on", "0", "1", "false", "true", "no", "yes"};
+    int index = text_find_word(text, strlen(text), words, count_of(words));
+    if (index < 0)
+        return refuse_value(text, "on or off");
+    *(bool *)field(row, into) = index % 2;
+    return BELAY_OK;
+}
+
+static void write_switch(const option *row, const settings *from, char *text)
+{
+    snprintf(text, OPTION_VALUE_MAX, "%s", *(const bool *)value_of(row, from) ? "on" : "off");
+}
+
 static belay_status read_on_failure(const option *row, const char *text, settings *into)
 {
     (void)row;
@@ -261,6 +276,10 @@ static const option table[OPTION_COUNT] = {
     [OPTION_GPU_BLOCKS] = {"gpu_blocks", "BELAY_GPU_BLOCKS", "32",
                            "The most thread blocks that a collective uses, from 1 to 64", TYPE(int),
                            FIELD(gpu_blocks, 1, 64)},
+    [OPTION_GPU_P2P] = {"gpu_p2p", "BELAY_GPU_P2P", "on",
+                        "Whether the GPUs of one host write into each other's memory; off sends "
+                        "through host memory",
+                        TYPE(switch), .offset = offsetof(settings, gpu_p2p)},
     [OPTION_TRANSPORTS] = {"transports", "BELAY_TRANSPORTS", "shm,verbs,tcp",
                            "The transports that may carry data", TYPE(transports)},
     [OPTION_RAILS] = {"rails", "BELAY_RAILS", "all",

@@ -14,6 +14,7 @@ typedef enum option_id {
     OPTION_HOST,
     OPTION_DEVICE,
     OPTION_GPU_BLOCKS,
+    OPTION_GPU_P2P,
     OPTION_TRANSPORTS,
     OPTION_RAILS,
     OPTION_PORTS,

@@ -16,6 +16,7 @@ typedef struct settings {
     char host[64];
     int device;
     int gpu_blocks;
+    bool gpu_p2p;
     bool hold_on_failure;
     unsigned transports; /* bits 1 << transport_kind */
     char rails[256];     /* for nics_find */
