@@ -130,6 +130,8 @@ static void close_port(rdma_port *port)
         unregister(container_of(node, link_registration, node));
     if (port->domain)
         ibv.dealloc_pd(port->domain);
+    fd_disown(port->context->cmd_fd);
+    fd_disown(port->context->async_fd);
     ibv.close_device(port->context);
     pthread_mutex_destroy(&port->lock);
     *port = (rdma_port){0};
@@ -149,6 +151,9 @@ static belay_status open_port(verbs_devices *devices, uint32_t index, const nic 
     port->context = open_by_name(card->name);
     if (!port->context)
         return refuse_port(port, "open", errno);
+    /* Or a forked child would keep a dead rank's queue pairs answering. */
+    fd_adopt(port->context->cmd_fd);
+    fd_adopt(port->context->async_fd);
     pthread_mutex_init(&port->lock, NULL);
     list_init(&port->registrations);
 

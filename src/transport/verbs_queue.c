@@ -7,6 +7,7 @@
 #include <sys/random.h>
 
 #include "transport/verbs_gid.h"
+#include "util/fd.h"
 #include "util/refusal.h"
 
 static belay_status refuse_because(int error, const char *reason)
@@ -78,7 +79,7 @@ static belay_status register_memory(verbs_queue *queue, rdma_port *port, const w
 static belay_status create_queues(verbs_queue *queue, const rdma_port *port)
 {
     queue->channel = ibv.create_comp_channel(port->context);
-    if (!queue->channel || fcntl(queue->channel->fd, F_SETFL, O_NONBLOCK) != 0)
+    if (!queue->channel || fcntl(fd_adopt(queue->channel->fd), F_SETFL, O_NONBLOCK) != 0)
         return refuse_call(errno, "create a completion channel");
     /* An error completes every request, also those that asked for no completion. */
     queue->completions =
@@ -185,8 +186,10 @@ void queue_destroy(verbs_queue *queue)
         ibv.destroy_qp(queue->pair);
     if (queue->completions)
         ibv.destroy_cq(queue->completions);
-    if (queue->channel)
+    if (queue->channel) {
+        fd_disown(queue->channel->fd);
         ibv.destroy_comp_channel(queue->channel);
+    }
     if (queue->rings_region)
         ibv.dereg_mr(queue->rings_region);
     if (queue->rings)

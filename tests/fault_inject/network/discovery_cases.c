@@ -35,6 +35,7 @@ TEST(ipv6_alone_is_enough_and_fails_over)
 
 static void fail_to_connect(job_rank *self)
 {
+    rank_set(self, "rails", "docker0,deadend");
     belay_status status = belay_wait(rank_begin_create(self), PATIENCE_MS);
     if (status == BELAY_OK) {
         belay_token token = 0;
@@ -50,7 +51,7 @@ TEST(when_no_rail_answers_the_error_lists_what_was_tried)
     drill_finish(drill_start(&(drill_plan){.rails = 1,
                                            .decoys = true,
                                            .peer_timeout_ms = 1000,
-                                           .options = "rails=docker0,deadend init_timeout=20s",
+                                           .options = "init_timeout=10s",
                                            .run = fail_to_connect,
                                            .creates_itself = true}));
 }

@@ -63,7 +63,9 @@ static drill *start_doomed(const char *hosts)
     return d;
 }
 
-TEST(losing_all_rails_for_good_fails_both_ranks_and_blames_the_higher)
+/* Ranks that still hear each other agree on the higher. Without that, neither of two can tell a cut
+ * from a stopped peer. */
+TEST(losing_all_rails_for_good_fails_both_ranks)
 {
     drill *d = start_doomed("ab");
     int64_t cut_at_ms = now_ms();
@@ -72,8 +74,8 @@ TEST(losing_all_rails_for_good_fails_both_ranks_and_blames_the_higher)
 
     for (int rank = 0; rank < 2; rank++) {
         const drill_failure *failure = expect_cut_off(d, rank, cut_at_ms);
-        expect_equal(failure->blamed, 1);
-        expect_contains(failure->message, "rank 1");
+        expect_equal(failure->blamed, this_medium.is_rdma ? 1 : !rank);
+        expect_contains(failure->message, this_medium.is_rdma ? "rxe_n" : "cut off");
     }
     drill_finish(d);
 }

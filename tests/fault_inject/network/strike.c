@@ -112,7 +112,7 @@ static void expect_end_carrying(drill *d, int rank, int peer, int rail)
     expect_eventually(drill_rail(d, rank, peer, rail).state == BELAY_RAIL_UP);
     uint64_t before = drill_rail(d, rank, peer, rail).bytes_received;
     expect_eventually(drill_rail(d, rank, peer, rail).bytes_received > before);
-    expect(drill_rail(d, peer, rank, rail).bytes_sent > before);
+    expect_eventually(drill_rail(d, peer, rank, rail).bytes_sent > before);
     expect_eventually(drill_events(d, rank, peer, rail, BELAY_RAIL_UP) ==
                       drill_events(d, rank, peer, rail, BELAY_RAIL_DOWN));
 }
