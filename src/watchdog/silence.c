@@ -2,10 +2,13 @@
 
 #include <stdio.h>
 
+/* A line that has failed unseen is noticed by its missing beats, so they are never rare. */
+#define BEAT_MAX (500 * MILLISECOND)
+
 nanos silence_beat(nanos peer_timeout)
 {
     /* An outage of half the timeout, a redial of a quarter and one beat must fit in the timeout. */
-    return nanos_max(MILLISECOND, nanos_min(peer_timeout / 10, SECOND));
+    return nanos_max(MILLISECOND, nanos_min(peer_timeout / 10, BEAT_MAX));
 }
 
 void silence_init(silence *silence)

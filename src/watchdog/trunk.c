@@ -28,6 +28,7 @@ typedef struct slot {
     line *line;
     bool is_heard;
     nanos opened_at;
+    nanos heard_at; /* or when it opened */
 } slot;
 
 typedef struct path {
@@ -39,6 +40,7 @@ typedef struct path {
     nanos backoff;
     int error; /* of the last dial, if nothing has connected since */
     bool is_proven;
+    bool needs_new_line;
     nanos heard_at; /* or when a line last opened */
 } path;
 
@@ -116,11 +118,17 @@ void trunk_want(trunk *trunk, bool is_wanted, nanos delay, nanos now)
     }
 }
 
-void trunk_hurry(trunk *trunk, nanos now)
+void trunk_note_nic_up(trunk *trunk, int rank, int nic, nanos now)
 {
-    for (int i = 0; i < trunk->path_count; i++) {
-        trunk->paths[i].dial_at = now;
-        trunk->paths[i].backoff = 0;
+    for (int i = 0; i < trunk->path_count && !trunk->is_local; i++) {
+        path *path = &trunk->paths[i];
+        if (nic != (rank == trunk->peer ? path->ends.peer : path->ends.own))
+            continue;
+
+        cancel_call(path);
+        path->needs_new_line = true;
+        path->dial_at = now;
+        path->backoff = 0;
     }
 }
 
@@ -132,7 +140,8 @@ static bool has_line(const path *path)
 static bool is_working(const path *path, nanos now)
 {
     const trunk *trunk = path->trunk;
-    return has_line(path) && (trunk->is_local || now - path->heard_at < trunk->plan->stale_after);
+    return has_line(path) && !path->needs_new_line &&
+           (trunk->is_local || now - path->heard_at < trunk->plan->stale_after);
 }
 
 static int count_working(const trunk *trunk, nanos now)
@@ -156,7 +165,7 @@ static void deliver(void *arg, const note *note)
     trunk *trunk = from->path->trunk;
     from->is_heard = true;
     from->path->is_proven = true;
-    trunk->heard_at = from->path->heard_at = clock_now();
+    trunk->heard_at = from->path->heard_at = from->heard_at = clock_now();
     trunk->plan->heard(trunk->plan->arg, trunk->peer, note);
 }
 
@@ -198,16 +207,21 @@ static void fill_slot(slot *slot, int fd, nanos now)
     path *path = slot->path;
     trunk *trunk = path->trunk;
     const trunk_plan *plan = trunk->plan;
-    if (slot->line)
-        read_slot(slot);
-    close_slot(slot, true);
+    for (int direction = 0; direction < DIRECTIONS; direction++) {
+        struct slot *old = &path->slots[direction];
+        if (old->line)
+            read_slot(old);
+        if (old == slot || (!trunk->is_local && now - old->heard_at > plan->stale_after))
+            close_slot(old, true);
+    }
 
     slot->line = line_open(fd, on_readable, slot);
     if (!slot->line) {
         plan->trouble(plan->arg, trunk->peer, BELAY_ERR_SYSTEM);
         return;
     }
-    slot->opened_at = path->heard_at = now;
+    slot->opened_at = slot->heard_at = path->heard_at = now;
+    path->needs_new_line = false;
     path->error = 0;
     trunk->is_reached = true;
     plan->connected(plan->arg, trunk->peer);

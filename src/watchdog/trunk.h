@@ -37,8 +37,9 @@ void trunk_close(trunk *trunk);
 void trunk_want(trunk *trunk, bool is_wanted, nanos delay, nanos now);
 /* Takes a connection that the peer has dialled. */
 void trunk_accept(trunk *trunk, int fd, const call_greeting *greeting, nanos now);
-/* A NIC has come up: dial without further wait. */
-void trunk_hurry(trunk *trunk, nanos now);
+/* A NIC of this rank or the peer is back. Its rails are dialled at once, since a line that sat out
+ * the outage may wait as long again for TCP's next try. */
+void trunk_note_nic_up(trunk *trunk, int rank, int nic, nanos now);
 /* Dials what is due, and says when to call again. */
 nanos trunk_tend(trunk *trunk, nanos now);
 

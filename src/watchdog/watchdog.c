@@ -102,7 +102,7 @@ static void pass_on_nic(void *arg, int rank, int nic, bool is_up)
     links_note_nic(dog->plan.links, rank, nic, is_up);
     for (int peer = 0; is_up && peer < roster->size; peer++)
         if (dog->peers[peer].trunk && (rank == peer || rank == roster->rank))
-            trunk_hurry(dog->peers[peer].trunk, dog->now);
+            trunk_note_nic_up(dog->peers[peer].trunk, rank, nic, dog->now);
 }
 
 static void compare_signatures(void *arg, int peer, uint64_t number, const op_signature *theirs)
@@ -408,12 +408,13 @@ belay_status watchdog_start(const watchdog_plan *plan, loop_task *connected, wat
     if (!dog)
         return refuse_for_memory();
 
+    nanos beat = silence_beat(plan->peer_timeout);
     dog->plan = *plan;
     dog->trunk_plan = (trunk_plan){
         .roster = plan->roster,
         .board = plan->board,
         .rail_timeout = plan->rail_timeout,
-        .stale_after = 3 * silence_beat(plan->peer_timeout),
+        .stale_after = beat + nanos_max(plan->rail_timeout, beat / 2),
         .wake = wake,
         .connected = note_connection,
         .heard = note_heard,
