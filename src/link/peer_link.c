@@ -306,10 +306,9 @@ nanos peer_link_rest(peer_link *link, nanos now)
 
 void peer_link_hurry(peer_link *link, nanos now)
 {
+    rail_set_answer_now(&link->rails, now);
     for (int i = 0; i < link->rails.plan.count; i++) {
-        rail *r = &link->rails.rails[i];
-        if (r->answer_at != NANOS_NEVER)
-            r->answer_at = now;
+        const rail *r = &link->rails.rails[i];
         if (link->unarrived > 0 && r->asked != r->answered)
             rail_set_ask(&link->rails, i, true);
     }

@@ -65,6 +65,9 @@ void rail_health_init(rail_health *rail, const rail_timing *timing)
 
 void rail_health_on_dial_failed(rail_health *rail, nanos now, int error)
 {
+    /* A replacement that never comes is a loss after all. */
+    if (rail->phase == RAIL_NO_WIRE)
+        rail_health_on_loss(rail, now, false);
     rail->is_dialling = false;
     rail->was_refused = error == ECONNREFUSED;
     count_up(&rail->failures);
@@ -75,16 +78,21 @@ void rail_health_on_dial_failed(rail_health *rail, nanos now, int error)
         rail->attempt_at = now;
 }
 
+void rail_health_on_replaced(rail_health *rail)
+{
+    if (rail->loss != LOSS_SUSPECTED)
+        return;
+    rail->loss = LOSS_NONE;
+    rail->is_trusted = true;
+    rail->flaps -= rail->flaps > 0;
+}
+
 void rail_health_on_wire(rail_health *rail, nanos now, bool after_loss)
 {
-    if (after_loss) {
+    if (after_loss)
         rail_health_on_loss(rail, now, true);
-    } else if (rail->loss == LOSS_SUSPECTED) {
-        /* The old wire broke because the peer had this one first. */
-        rail->loss = LOSS_NONE;
-        rail->is_trusted = true;
-        rail->flaps -= rail->flaps > 0;
-    }
+    else
+        rail_health_on_replaced(rail);
     rail->is_dialling = false;
     rail->was_refused = false;
     enter(rail, RAIL_PROVING, now);
@@ -237,7 +245,7 @@ static nanos proof_deadline(const rail_health *rail)
  * enough either: a peer that wakes up has to answer on some rail first. */
 static nanos death_time(const rail_health *rail)
 {
-    bool peer_answers = rail->last_witness >= rail->first_witness + rail->timing.timeout / 8;
+    bool peer_answers = rail->last_witness >= rail->first_witness + rail->timing.timeout / 4;
     return rail->is_stuck || peer_answers ? rail->silent_since + rail->timing.timeout : NANOS_NEVER;
 }
 

@@ -86,6 +86,8 @@ void rail_health_on_pulse(rail_health *rail, nanos now, bool has_progressed, boo
 void rail_health_on_carried(rail_health *rail);
 /* The wire is gone. Without a wire, it can still make a suspected loss certain. */
 void rail_health_on_loss(rail_health *rail, nanos now, bool is_certain);
+/* The peer closed the wire only because it has a newer one: a suspected loss was none. */
+void rail_health_on_replaced(rail_health *rail);
 void rail_health_on_nic_up(rail_health *rail, nanos now, bool is_last);
 
 /* Call it until it gives STEP_NONE. is_last: no other rail can carry data. */

@@ -179,6 +179,14 @@ void rail_set_ask(rail_set *set, int index, bool is_urgent)
     r->is_urgent |= is_urgent;
 }
 
+void rail_set_answer_now(rail_set *set, nanos now)
+{
+    for (int i = 0; i < set->plan.count; i++) {
+        if (set->rails[i].answer_at != NANOS_NEVER)
+            set->rails[i].answer_at = now;
+    }
+}
+
 bool rail_set_must_speak(const rail_set *set, int index, nanos now)
 {
     return set->rails[index].must_ask || now >= set->rails[index].answer_at;
@@ -216,9 +224,13 @@ static void follow_retirement(rail_set *set, int index, const link_frame *frame,
     if (retired < r->epoch)
         return;
     bool is_fault = has_bit(frame->lost_rails, index);
+    bool is_news = retired > r->peer_retired;
     if (r->wire || (is_fault && r->health.loss == LOSS_SUSPECTED))
         rail_set_lose(set, index, now, is_fault, "the peer has given it up");
+    if (is_news && !is_fault)
+        rail_health_on_replaced(&r->health);
     r->epoch = retired;
+    r->peer_retired = retired;
 }
 
 void rail_set_hear(rail_set *set, int index, const link_frame *frame, nanos now)
@@ -227,11 +239,15 @@ void rail_set_hear(rail_set *set, int index, const link_frame *frame, nanos now)
     if (count_is_before(r->peer_asked, frame->asked)) {
         nanos delay = nanos_min(set->plan.rail_timeout / 8, ANSWER_DELAY_MAX);
         r->peer_asked = frame->asked;
-        r->answer_at = nanos_min(r->answer_at, frame->flags & FRAME_URGENT ? now : now + delay);
+        r->answer_at = nanos_min(r->answer_at, now + delay);
     }
+    /* An answer on one rail and none on another would make the other look dead. */
+    if (frame->flags & FRAME_URGENT)
+        rail_set_answer_now(set, now);
     if (count_is_before(r->answered, frame->answered))
         r->answered = frame->answered;
     rail_health_on_frame(&r->health, now, frame->answered != 0, r->answered == r->asked);
+    publish(set, index);
 
     for (int i = 0; i < set->plan.count; i++) {
         if (i != index)

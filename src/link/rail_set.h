@@ -48,7 +48,8 @@ typedef struct rail {
     uint32_t epoch;    /* the wire's; no dial up to it will be adopted */
     uint32_t dialled;  /* the epoch of this end's latest dial */
     uint32_t retired;
-    char reason[96]; /* why it was last lost */
+    uint32_t peer_retired; /* the last that closed a wire, or confirmed that one was closed */
+    char reason[96];       /* why it was last lost */
 
     uint32_t asked;
     uint32_t answered;
@@ -79,6 +80,8 @@ void rail_set_note_nic_up(rail_set *set, int index, nanos now);
 unsigned rail_set_carriers(const rail_set *set);
 /* Makes the next frame on that rail ask for an answer, and has one sent if need be. */
 void rail_set_ask(rail_set *set, int index, bool is_urgent);
+/* The answers that are owed wait no longer. */
+void rail_set_answer_now(rail_set *set, nanos now);
 /* Is a frame due on that rail, with or without a chunk? */
 bool rail_set_must_speak(const rail_set *set, int index, nanos now);
 /* Fills in the rails' part of the frame, and sends it. False if the wire has no room. */

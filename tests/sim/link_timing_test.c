@@ -160,7 +160,9 @@ TEST(a_flapping_rail_is_held_down_until_it_is_stable)
     expect(pair->ends[0].dials[0] < 25);
     expect_no_gap_over(pair, 50 * MILLISECOND);
 
-    expect(bytes_sent_during(pair, 0, 2 * SECOND) > 0);
+    expect_equal(bytes_sent_during(pair, 0, 450 * MILLISECOND), 0);
+    expect_equal(pair->ends[0].counters[0].state, BELAY_RAIL_HELD_DOWN);
+    expect(bytes_sent_during(pair, 0, 1500 * MILLISECOND) > 0);
     expect_reports(pair, 0, 2, 2);
     pair_free(pair);
 }
