@@ -101,7 +101,8 @@ static void give_up(approach *way, int error)
                    "rank %d runs another version of Belay than the root of %s", plan->rank, where);
     else if (has_id(way))
         abort_fail(plan->scope, BELAY_ERR_PEER_DEAD, -1,
-                   "nobody serves the unique id: its maker has exited, or it has been used");
+                   "nobody serves the unique id: it has been used, its maker has exited, or it "
+                   "holds no address that this host can reach");
     else
         abort_fail(plan->scope, BELAY_ERR_MISMATCH, plan->rank,
                    "the root at %s refused the secret of rank %d: another job is using that port, "

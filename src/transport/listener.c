@@ -58,6 +58,11 @@ uint64_t switchboard_strangers(void)
     return atomic_load_explicit(&strangers_dropped, memory_order_relaxed);
 }
 
+static void count_strangers(int dropped)
+{
+    atomic_fetch_add_explicit(&strangers_dropped, (uint64_t)dropped, memory_order_relaxed);
+}
+
 /* ---- Callers ---- */
 
 static void move_to(caller *guest, queue *place)
@@ -91,7 +96,7 @@ static void drop(caller *guest, int error)
 {
     /* One who signed a hello and then hung up is a rank that cancelled its call. */
     if (guest->place == &guest->door->strangers || error != ECONNRESET)
-        atomic_fetch_add_explicit(&strangers_dropped, 1, memory_order_relaxed);
+        count_strangers(1);
     guest->door->refusals += error == EACCES || error == EPROTONOSUPPORT;
     forget(guest);
 }
@@ -278,6 +283,7 @@ void listener_free(listener *door)
     event_del(&door->rested);
     loop_cancel(LOOP_CONTROL, &door->resume);
     loop_cancel(LOOP_CONTROL, &door->hand_over);
+    count_strangers(door->strangers.count);
     forget_all(&door->strangers);
     forget_all(&door->answered);
     forget_all(&door->proved);

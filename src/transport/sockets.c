@@ -32,7 +32,7 @@ static int listen_at(uint16_t port)
 {
     ip_address any = {.version = 6};
     int fd = open_socket(AF_INET6, SOCK_STREAM);
-    if (fd < 0) {
+    if (fd < 0 && errno == EAFNOSUPPORT) {
         any.version = 4;
         fd = open_socket(AF_INET, SOCK_STREAM);
     }

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -106,6 +107,27 @@ TEST(a_board_answers_over_ipv6)
     expect_equal(dial(CALL_CONTROL), 0);
 }
 
+static atomic_bool lacks_ipv6;
+
+/* Takes the place of the C library's, to play a kernel that was built without IPv6. */
+int socket(int domain, int type, int protocol)
+{
+    if (domain == AF_INET6 && lacks_ipv6) {
+        errno = EAFNOSUPPORT;
+        return -1;
+    }
+    return (int)syscall(SYS_socket, domain, type, protocol);
+}
+
+TEST(a_board_works_on_a_kernel_without_ipv6)
+{
+    lacks_ipv6 = true;
+    on_loop(open_board, NULL);
+    expect_equal(dial(CALL_CONTROL), 0);
+    route.to = address_loopback(6);
+    expect_equal(dial(CALL_CONTROL), EAFNOSUPPORT);
+}
+
 static void serve_data(void *arg)
 {
     int before = accepted;
@@ -208,7 +230,10 @@ TEST(a_board_keeps_to_its_ports_and_leaves_nothing_open)
     on_loop(open_board, NULL);
     expect_equal(route.board.port, ports[0]);
     on_loop(open_second_board, NULL);
+    int silent = new_stranger();
     expect_equal(dial(CALL_DATA), 0);
     on_loop(close_board, NULL);
+    expect_equal(switchboard_strangers(), 1);
+    close(silent);
     expect_equal(count_descriptors(), before);
 }
