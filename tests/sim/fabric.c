@@ -68,7 +68,8 @@ static flight *frame_at(half *h, unsigned number)
 /* The source is read as late as can be, so that a slot that is reused too soon shows. */
 static void land(const half *to, const frame_header *header)
 {
-    const fabric *net = to->connection->net;
+    fabric *net = to->connection->net;
+    net->on_landing(net, to->end, header);
     expect((size_t)header->offset + header->bytes <= net->memory[to->end].bytes);
     memcpy(net->memory[to->end].landing + header->offset,
            net->memory[!to->end].source + header->offset, header->bytes);
@@ -142,7 +143,7 @@ static void sim_close(wire *base)
     expect(!h->is_closing);
     h->is_closing = true;
     if (path->is_one_sided) {
-        h->closes_at = net->now + fabric_random(net, 10 * MILLISECOND);
+        h->closes_at = net->now + fabric_random(net, 10 * MILLISECOND + path->jitter);
         return;
     }
     h->is_closed = true;

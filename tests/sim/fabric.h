@@ -27,6 +27,8 @@ typedef struct fabric {
     nanos now;
     sim_rail rails[SIM_RAILS];
     wire_memory memory[2];
+    /* Called before each payload lands at that end. */
+    void (*on_landing)(struct fabric *net, int end, const frame_header *header);
     bool has_news[2]; /* a wire of that end has a new answer */
     list_node connections;
 } fabric;

@@ -50,7 +50,7 @@ static void strike(link_pair *pair)
     int index = (int)pick(pair, pair->plan.rails);
     int end = (int)pick(pair, 2);
     sim_rail *path = &pair->net.rails[index];
-    switch (pick(pair, 10)) {
+    switch (pick(pair, 11)) {
     case 0:
         pair_cut(pair, index, true);
         break;
@@ -64,9 +64,15 @@ static void strike(link_pair *pair)
         pair_note_nic(pair, end, index, pick(pair, 2));
         break;
     case 4:
-        pair->ends[end].paused_until = pair->net.now + pick_duration(pair, 2 * SECOND);
+        path->jitter = pick_duration(pair, 100 * MILLISECOND);
+        add_traffic(pair);
+        pair_run_for(pair, pick_duration(pair, path->jitter));
+        pair_note_nic(pair, end, index, false);
         break;
     case 5:
+        pair->ends[end].paused_until = pair->net.now + pick_duration(pair, 2 * SECOND);
+        break;
+    case 6:
         path->jitter = pick_duration(pair, 400 * MILLISECOND);
         break;
     default:
@@ -86,12 +92,15 @@ static void expect_settled(link_pair *pair)
     for (int e = 0; e < 2; e++) {
         const pair_end *end = &pair->ends[e];
         pair_expect(pair, end->alarm == NANOS_NEVER);
+        uint64_t counted = 0;
         for (int i = 0; i < pair->plan.rails; i++) {
+            counted += end->counters[i].bytes_received;
             pair_expect(pair, end->counters[i].state == BELAY_RAIL_UP);
             pair_expect(pair, end->counters[i].bytes_unacked == 0);
             pair_expect(pair, end->counters[i].failovers == (uint64_t)end->losses[i]);
             pair_expect(pair, end->returns[i] == end->losses[i]);
         }
+        pair_expect(pair, counted == end->received_bytes);
     }
 }
 

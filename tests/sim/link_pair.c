@@ -135,6 +135,15 @@ static void check_chunk(pair_end *end, link_channel channel, const link_chunk *c
                           (data[0] == mark >> 56 && memcmp(data, data + 1, chunk->bytes - 1) == 0));
 }
 
+/* A late write seldom changes the bytes, but it must not happen at all. */
+static void check_landing(fabric *net, int end, const frame_header *header)
+{
+    link_pair *pair = container_of(net, link_pair, net);
+    link_frame frame = {.header = *header};
+    channel_receipt receipt = pair->ends[end].link.receiving[frame.channel].receipt;
+    pair_expect(pair, frame.bytes == 0 || !receipt_covers(receipt, frame.sequence));
+}
+
 /* A chunk is checked on every pass while it is held, since it must not change. */
 static bool receive_chunks(pair_end *end, link_channel channel)
 {
@@ -150,6 +159,7 @@ static bool receive_chunks(pair_end *end, link_channel channel)
         peer_link_release(&end->link, channel);
         end->holds_until[channel] = NANOS_NEVER;
         end->received[channel]++;
+        end->received_bytes += chunk.bytes;
         if (end->received_at)
             end->longest_gap = nanos_max(end->longest_gap, net->now - end->received_at);
         end->received_at = net->now;
@@ -267,6 +277,7 @@ link_pair *pair_new(const pair_plan *plan)
     pair->plan = *plan;
     pair->net.random = plan->seed;
     pair->net.now = SECOND;
+    pair->net.on_landing = check_landing;
     list_init(&pair->net.connections);
     list_init(&pair->calls);
     for (int i = 0; i < SIM_RAILS; i++)

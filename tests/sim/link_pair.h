@@ -29,6 +29,7 @@ typedef struct pair_end {
     uint32_t sent[CHANNEL_COUNT];
     uint32_t received[CHANNEL_COUNT];
     nanos holds_until[CHANNEL_COUNT];
+    uint64_t received_bytes;
     nanos received_at;
     nanos longest_gap; /* between two chunks */
 

@@ -237,3 +237,18 @@ TEST(a_channel_that_nobody_reads_blocks_no_other_and_the_link_goes_idle)
     pair_finish(pair, 60 * SECOND);
     pair_free(pair);
 }
+
+TEST(credit_that_a_silent_drop_swallows_is_given_again)
+{
+    for (int index = 0; index < 2; index++) {
+        link_pair *pair = new_pair(2);
+        pair_start(pair);
+        pair->ends[1].holds_until[CHANNEL_HOST] = pair->net.now + 2 * SECOND;
+        pair_send(pair, 0, CHANNEL_HOST, 2 * LINK_DEPTH);
+        pair_run_for(pair, SECOND);
+        pair_cut(pair, index, true);
+
+        pair_finish(pair, SECOND + TIMEOUT + 50 * MILLISECOND);
+        pair_free(pair);
+    }
+}
