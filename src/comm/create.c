@@ -117,7 +117,8 @@ static belay_status attach(assembly *parts)
     if (status == BELAY_OK && parts->rank_without_gpu < 0) {
         int gpu_fds[RANKS_MAX];
         collect_fds(parts, PARCEL_GPU, gpu_fds);
-        parts->building.has_mapped = gpu_map_neighbours(parts->gpu, &parts->roster, gpu_fds);
+        parts->building.has_mapped =
+            parts->settings.gpu_p2p && gpu_map_neighbours(parts->gpu, &parts->roster, gpu_fds);
     }
     return status;
 }
