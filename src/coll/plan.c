@@ -6,6 +6,8 @@
 #define SHARED_MESSAGE_COST ((size_t)2 << 10)
 #define NETWORK_MESSAGE_COST ((size_t)24 << 10)
 
+#define PAIR_TWO_SHOT_BYTES ((size_t)256 << 10)
+
 static size_t smaller(size_t a, size_t b)
 {
     return a < b ? a : b;
@@ -18,8 +20,11 @@ static size_t divide_up(size_t a, size_t b)
 
 schedule_algorithm plan_algorithm(size_t bytes, int size, bool crosses_network)
 {
+    /* A pair sends the same bytes either way. Two-shot halves the arithmetic, which shows only
+     * where the sending is cheap. */
     if (size <= 2)
-        return ALLREDUCE_ONE_SHOT;
+        return crosses_network || bytes < PAIR_TWO_SHOT_BYTES ? ALLREDUCE_ONE_SHOT
+                                                              : ALLREDUCE_TWO_SHOT;
 
     /* To each peer, two-shot sends one message more and (size - 2) / size of the buffer less. */
     size_t cost = crosses_network ? NETWORK_MESSAGE_COST : SHARED_MESSAGE_COST;

@@ -294,6 +294,17 @@ TEST(an_output_too_large_for_the_cache_is_exact)
     end_group();
 }
 
+TEST(small_buffers_take_one_exchange_and_large_ones_the_least_work)
+{
+    for (int size = 2; size <= RANKS_MAX; size++)
+        for (int crosses_network = 0; crosses_network < 2; crosses_network++) {
+            expect_equal(plan_algorithm(0, size, crosses_network), ALLREDUCE_ONE_SHOT);
+            expect_equal(plan_algorithm(1024, size, crosses_network), ALLREDUCE_ONE_SHOT);
+            expect_equal(plan_algorithm(1 << 20, size, crosses_network),
+                         size == 2 && crosses_network ? ALLREDUCE_ONE_SHOT : ALLREDUCE_TWO_SHOT);
+        }
+}
+
 TEST(several_rounds_are_sent_before_the_first_answer)
 {
     start_group(3, 64);
