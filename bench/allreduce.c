@@ -7,6 +7,7 @@
 #include "peer.h"
 
 #include <getopt.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -188,6 +189,7 @@ static bool open_contenders(benchmark *self)
 
 int main(int argc, char **argv)
 {
+    signal(SIGPIPE, SIG_IGN); /* a client of MPS must not die because its reader has */
     setvbuf(stdout, NULL, _IOLBF, 0);
     benchmark self = {
         .rounds = 5,

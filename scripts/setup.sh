@@ -54,7 +54,7 @@ configure() {
     shift
     read -r -a flags <<<"${CMAKE_FLAGS:-}"
     [[ -e $directory/CMakeCache.txt ]] || flags+=(-G Ninja)
-    cmake -S . -B "$directory" --log-level=NOTICE "$@" "${flags[@]}"
+    cmake -S . -B "$directory" "$@" "${flags[@]}"
 }
 
 # build DIRECTORY [TARGET...]
