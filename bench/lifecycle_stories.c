@@ -16,6 +16,7 @@
 #define MIB ((size_t)1 << 20)
 #define LARGE (64 * MIB)
 #define FLOOD_POSTS 5000
+#define SETTLE_MS 1000
 #define IDLE_MS 2000
 
 static void sleep_ms(int ms)
@@ -104,7 +105,7 @@ static bool measure_idle_cpu(participant *self)
     if (!start(self, MIB))
         return false;
     meet(self);
-    sleep_ms(200);
+    sleep_ms(SETTLE_MS);
     double before = cpu_seconds();
     double since = seconds_now();
     sleep_ms(IDLE_MS);
