@@ -53,8 +53,14 @@ static void pass_bad_buffers(belay_comm *comm)
     refuse_allreduce(comm, data, NULL, 4, BELAY_I32, BELAY_SUM, "recv");
     refuse_allreduce(comm, data, data + 3, 4, BELAY_I32, BELAY_SUM, "overlap");
     refuse_allreduce(comm, data + 3, data, 4, BELAY_I32, BELAY_SUM, "overlap");
-    refuse_allreduce(comm, (char *)data + 1, data + 8, 4, BELAY_I32, BELAY_SUM, "send");
-    refuse_allreduce(comm, data, (char *)data + 34, 4, BELAY_I32, BELAY_SUM, "recv");
+
+    /* Host buffers need no alignment. */
+    expect_refused(belay_allreduce(comm, (char *)data + 1, data + 8, 4, BELAY_I32, BELAY_SUM,
+                                   BELAY_STREAM(NULL), NULL),
+                   BELAY_ERR_INVALID, "send");
+    expect_refused(belay_allreduce(comm, data, (char *)data + 34, 4, BELAY_I32, BELAY_SUM,
+                                   BELAY_STREAM(NULL), NULL),
+                   BELAY_ERR_INVALID, "recv");
 }
 
 TEST(null_overlapping_and_misaligned_buffers_are_refused)
@@ -83,7 +89,8 @@ static void pass_bad_types(belay_comm *comm)
     refuse_allreduce(comm, data, data, 1, BELAY_F32 + 256, BELAY_SUM, "dtype");
     refuse_allreduce(comm, data, data, 1, BELAY_F32, BELAY_AVG + 1, "op");
     refuse_allreduce(comm, data, data, 1, BELAY_F32, (belay_redop)-1, "op");
-    refuse_allreduce(comm, data, data, 1, BELAY_I32, BELAY_AVG, "i32");
+    expect_refused(belay_allreduce(comm, data, data, 1, BELAY_I32, BELAY_AVG, NULL, NULL),
+                   BELAY_ERR_UNSUPPORTED, "i32");
 }
 
 TEST(unknown_types_and_operators_are_refused)
@@ -123,7 +130,7 @@ static void pass_bad_opts(belay_comm *comm)
     refuse_opts(comm, BELAY_OPTS(.flags = UINT64_C(1) << 63), "flags");
     refuse_opts(comm, BELAY_OPTS(.stream = &stream), "stream");
     refuse_opts(comm, BELAY_OPTS(.timeout_ms = -2), "timeout_ms");
-    expect(belay_barrier(comm, &later.known, NULL) < BELAY_OK);
+    expect_refused(belay_barrier(comm, &later.known, NULL), BELAY_ERR_UNSUPPORTED, "opts");
     expect_refused(belay_barrier(comm, BELAY_STREAM(NULL), NULL), BELAY_ERR_INVALID, "device");
 }
 

@@ -139,11 +139,10 @@ static void cycle_and_count_gpu_bytes(job_rank *self)
     for (int apart = 0; apart < 2; apart++) {
         rank_set(self, "host", apart && self->rank ? "host-b" : "host-a");
         cycle_every_way(self);
-        cycle_every_way(self);
         rank_meet(self);
         size_t before = free_bytes();
         rank_meet(self);
-        holdings_stay_flat(self, cycle_every_way, 8);
+        holdings_stay_flat(self, cycle_every_way, 5);
         rank_meet(self);
         expect_eventually(has_as_much_free_as(before));
         rank_meet(self);

@@ -51,7 +51,7 @@ static reduction random_reduction(uint64_t *shared)
     return what;
 }
 
-static size_t random_offset(uint64_t *own, belay_dtype dtype)
+static size_t random_offset(uint64_t *own, size_t alignment)
 {
     switch (random_next(own) % 4) {
     case 0:
@@ -59,15 +59,16 @@ static size_t random_offset(uint64_t *own, belay_dtype dtype)
     case 1:
         return AT_GUARD_PAGE;
     default:
-        return random_next(own) % 32 * reference_bytes(dtype);
+        return random_next(own) % 32 * alignment;
     }
 }
 
-static placement random_placement(uint64_t *own, belay_dtype dtype)
+static placement random_placement(const job_rank *self, uint64_t *own, belay_dtype dtype)
 {
+    size_t alignment = self->on_gpu ? reference_bytes(dtype) : 1;
     placement where = {.in_place = random_next(own) % 3 == 0};
-    where.send_offset = random_offset(own, dtype);
-    where.recv_offset = random_offset(own, dtype);
+    where.send_offset = random_offset(own, alignment);
+    where.recv_offset = random_offset(own, alignment);
     return where;
 }
 
@@ -84,7 +85,7 @@ void random_allreduces_are_exact(job_rank *self, uint64_t seed, int rounds, size
         reduction what = random_reduction(&shared);
         size_t limit = max_bytes >> random_next(&shared) % (uint64_t)octaves;
         what.count = 1 + random_next(&shared) % limit / reference_bytes(what.dtype);
-        batch_add(&b, what, random_placement(&own, what.dtype));
+        batch_add(&b, what, random_placement(self, &own, what.dtype));
     }
     batch_run(&b);
 }
@@ -98,7 +99,8 @@ void sizes_around_powers_of_two_are_exact(job_rank *self, size_t min_bytes, size
         for (size_t step = 0; step < 3; step++) {
             reduction what = random_reduction(&shared);
             what.count = bytes / reference_bytes(what.dtype) + step - 1;
-            batch_add(&b, what, step == 1 ? (placement){0} : random_placement(&own, what.dtype));
+            batch_add(&b, what,
+                      step == 1 ? (placement){0} : random_placement(self, &own, what.dtype));
         }
     }
     batch_run(&b);
