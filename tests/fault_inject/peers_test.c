@@ -281,25 +281,34 @@ static void leave_a_stopped_peer_behind(job_rank *self)
         expect_posted(trial_post(&t, self->comm, NULL));
         expect_pending(t.token, 50);
         job_put(self->job, "posted", true);
-        job_await_exit(self->job, 0);
+        job_get(self->job, JOB_PARENT, "resumed");
     } else {
         job_get(self->job, 1, "posted");
         job_stop(self->job, 1);
         expect_posted(trial_post(&t, self->comm, NULL));
     }
     trial_finish(&t);
-    if (self->rank == 1)
+    job_put(self->job, "finished", true);
+    if (self->rank == 1) {
+        job_await_exit(self->job, 0);
         sleep_ms(100);
+    }
     expect_healthy(self);
 }
 
-TEST(a_slow_rank_finishes_after_the_fast_one_has_destroyed_and_exited)
+TEST(a_slow_rank_finishes_after_the_fast_one_has_called_destroy)
 {
     for (int apart = 0; apart < 2; apart++) {
         job *j = job_start(
             &(job_plan){.hosts = apart ? "ab" : "aa", .run = leave_a_stopped_peer_behind});
-        job_await_exit(j, 0);
+        job_get(j, 0, "finished");
+        /* Over a network, destroy stays until its data is acknowledged. */
+        if (apart)
+            sleep_ms(200);
+        else
+            job_await_exit(j, 0);
         job_resume(j, 1);
+        job_put(j, "resumed", true);
         job_finish(j);
     }
 }

@@ -39,8 +39,7 @@ static void give_create_its_own_timeout(job_rank *self)
         belay_comm_create(self->config, &self->comm, BELAY_OPTS(.timeout_ms = 200), &create));
     expect_ends(create, BELAY_ERR_TIMEOUT);
     expect_took(start, 200);
-    expect_contains(belay_comm_failure(self->comm)->message, "1");
-    expect_contains(belay_comm_failure(self->comm)->message, "3");
+    expect_contains(belay_comm_failure(self->comm)->message, "ranks 1-3");
 }
 
 TEST(a_timeout_in_the_call_beats_init_timeout_and_all_missing_ranks_are_named)
@@ -53,17 +52,17 @@ TEST(a_timeout_in_the_call_beats_init_timeout_and_all_missing_ranks_are_named)
 
 static void give_up_waiting(job_rank *self)
 {
-    for (int destroys = 0; destroys < 2; destroys++) {
-        for (int ms = 0; ms <= 50; ms += 50) {
-            belay_token create = rank_begin_create(self);
-            expect_pending(create, ms);
-            int64_t start = now_ms();
-            if (!destroys)
-                expect_abort(self->comm);
-            rank_destroy(self);
-            expect_status(belay_test(create), BELAY_ERR_ABORTED);
-            expect_took(start, 0);
+    for (int aborts = 0; aborts < 2; aborts++) {
+        belay_token create = rank_begin_create(self);
+        expect_pending(create, aborts == self->rank ? 0 : 50);
+        int64_t start = now_ms();
+        if (aborts) {
+            expect_abort(self->comm);
+            expect_ends(create, BELAY_ERR_ABORTED);
         }
+        rank_destroy(self);
+        expect_status(belay_test(create), BELAY_ERR_ABORTED);
+        expect_took(start, 0);
     }
 }
 

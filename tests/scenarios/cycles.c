@@ -1,7 +1,5 @@
 #include "scenarios/cycles.h"
 
-#include <stdio.h>
-
 #include "harness/process.h"
 
 #define WARM_UP_CYCLES 4
@@ -32,13 +30,10 @@ void cycle_create_and_abort(job_rank *self)
 
 void cycle_failed_create(job_rank *self)
 {
-    char size[8];
-    snprintf(size, sizeof size, "%d", self->size + (self->rank != 0));
-    rank_set(self, "size", size);
-    expect_ends(rank_begin_create(self), BELAY_ERR_MISMATCH);
+    rank_set(self, "transports", self->rank == 0 ? "shm" : "tcp");
+    expect_ends(rank_begin_create(self), BELAY_ERR_LINK);
     rank_destroy(self);
-    snprintf(size, sizeof size, "%d", self->size);
-    rank_set(self, "size", size);
+    rank_set(self, "transports", "shm,verbs,tcp");
 }
 
 static bool is_within(holdings now, holdings before)

@@ -5,7 +5,7 @@
 
 void cycle_create_and_destroy(job_rank *self);
 void cycle_create_and_abort(job_rank *self);
-/* The ranks disagree on their number. */
+/* The ranks have no transport in common. */
 void cycle_failed_create(job_rank *self);
 
 /* After a few cycles to warm up, so many more leave no descriptor, thread or mapping behind. */
