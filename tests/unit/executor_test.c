@@ -57,16 +57,16 @@ bool roster_are_neighbours(const roster *roster, int a, int b)
     return a < roster->size && b < roster->size;
 }
 
-size_t links_chunk_best(const links *links)
+size_t links_chunk_best(const links *self)
 {
-    (void)links;
+    (void)self;
     return group.chunk_bytes;
 }
 
 /* Each chunk is an allocation of just its size, so that a sanitizer sees a stray or late access. */
-void *links_reserve(links *links, int peer, link_channel channel, size_t bytes)
+void *links_reserve(links *self, int peer, link_channel channel, size_t bytes)
 {
-    fake_channel *c = between(links->rank, peer);
+    fake_channel *c = between(self->rank, peer);
 
     expect(channel == CHANNEL_HOST && bytes <= group.chunk_bytes);
     if (c->committed - c->released == LINK_DEPTH)
@@ -77,19 +77,19 @@ void *links_reserve(links *links, int peer, link_channel channel, size_t bytes)
     return c->reserved;
 }
 
-void links_commit(links *links, int peer, link_channel channel, size_t bytes,
+void links_commit(links *self, int peer, link_channel channel, size_t bytes,
                   const chunk_label *label)
 {
-    fake_channel *c = between(links->rank, peer);
+    fake_channel *c = between(self->rank, peer);
 
     expect(channel == CHANNEL_HOST && c->reserved);
     c->chunks[c->committed++ % LINK_DEPTH] = (link_chunk){c->reserved, bytes, *label};
     c->reserved = NULL;
 }
 
-bool links_peek(links *links, int peer, link_channel channel, link_chunk *chunk)
+bool links_peek(links *self, int peer, link_channel channel, link_chunk *chunk)
 {
-    fake_channel *c = between(peer, links->rank);
+    fake_channel *c = between(peer, self->rank);
 
     expect(channel == CHANNEL_HOST);
     *chunk = c->chunks[c->released % LINK_DEPTH];
@@ -102,10 +102,10 @@ static void drop_oldest(fake_channel *c)
     free((void *)c->chunks[c->released++ % LINK_DEPTH].data);
 }
 
-void links_release(links *links, int peer, link_channel channel)
+void links_release(links *self, int peer, link_channel channel)
 {
     expect(channel == CHANNEL_HOST);
-    drop_oldest(between(peer, links->rank));
+    drop_oldest(between(peer, self->rank));
 }
 
 const posted_op *ledger_head(const ledger *ledger, ledger_queue queue)
