@@ -172,6 +172,17 @@ static void compare_if_stalled(diagnosis *diagnosis, const gossip *gossip, int q
     gossip_spread(gossip, &made, -1);
 }
 
+/* Such a finding owes nothing to who answers, and the time saved is slack for a busy machine. */
+static bool has_found_one_not_started(const diagnosis *diagnosis, const gossip *gossip, nanos now)
+{
+    int queue = overdue_queue(&gossip->work, now);
+    if (queue < 0)
+        return false;
+
+    const standing *last = &diagnosis->result.last[queue];
+    return last->stage != STANDING_RUNNING && last->number <= gossip->work.heads[queue].number;
+}
+
 /* When this rank next has something to do for the survey. */
 static nanos run_survey(diagnosis *diagnosis, gossip *gossip, nanos now)
 {
@@ -184,12 +195,15 @@ static nanos run_survey(diagnosis *diagnosis, gossip *gossip, nanos now)
         gossip_spread(gossip, &made, -1);
     }
 
-    if (diagnosis->is_asking && now >= diagnosis->started_at + SURVEY_TIME)
+    bool is_plain = has_found_one_not_started(diagnosis, gossip, now);
+    nanos ends_at = diagnosis->started_at + (is_plain ? SURVEY_EARLY_TIME : SURVEY_TIME);
+    if (diagnosis->is_asking && now >= ends_at)
         conclude(diagnosis, gossip, now);
 
-    if (!diagnosis->has_counted_answers)
-        return diagnosis->started_at + SURVEY_ANSWER_TIME;
-    return diagnosis->is_asking ? diagnosis->started_at + SURVEY_TIME : NANOS_NEVER;
+    nanos next = diagnosis->is_asking ? ends_at : NANOS_NEVER;
+    if (diagnosis->has_counted_answers)
+        return next;
+    return nanos_min(next, diagnosis->started_at + SURVEY_ANSWER_TIME);
 }
 
 nanos diagnosis_judge(diagnosis *diagnosis, gossip *gossip, nanos now)

@@ -9,7 +9,9 @@
 
 #include "watchdog/gossip.h"
 
-/* From the start of a survey: when a contact counts as not answering, and when the result holds. */
+/* From the start of a survey: when a rank that has not started the operation is reason enough, when
+ * a contact counts as not answering, and when any result holds. */
+#define SURVEY_EARLY_TIME (20 * MILLISECOND)
 #define SURVEY_ANSWER_TIME (30 * MILLISECOND)
 #define SURVEY_TIME (45 * MILLISECOND)
 /* Signatures are compared after this long, then ever more rarely. */

@@ -37,7 +37,7 @@ STORY(one_impatient_rank_has_its_answer_in_time, 2)
     run_past_every_deadline(w);
     world_expect_failure(w, BELAY_ERR_TIMEOUT, w->size / 2, "allreduce #17 timed out after 60ms");
     expect(w->actors[0].failed_at >= start + DEADLINE);
-    expect(w->actors[0].failed_at <= start + DEADLINE + 50 * MS);
+    expect(w->actors[0].failed_at <= start + DEADLINE + SURVEY_EARLY_TIME);
 }
 
 STORY(all_name_the_rank_whose_stream_is_busy, 2)
