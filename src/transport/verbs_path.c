@@ -60,10 +60,11 @@ uint8_t path_ack_timeout(nanos rail_timeout)
 
 bool completion_is_faulty(enum ibv_wc_status status)
 {
-    /* IBV_WC_LOC_QP_OP_ERR is not here: Soft-RoCE gives it when its own NIC goes down. */
+    /* Two more look like bugs, yet a new queue pair cures them. Soft-RoCE gives
+     * IBV_WC_LOC_QP_OP_ERR when its own NIC goes down, and IBV_WC_REM_INV_REQ_ERR now and then on a
+     * congested path. */
     return status == IBV_WC_LOC_LEN_ERR || status == IBV_WC_LOC_PROT_ERR ||
-           status == IBV_WC_LOC_ACCESS_ERR || status == IBV_WC_REM_ACCESS_ERR ||
-           status == IBV_WC_REM_INV_REQ_ERR;
+           status == IBV_WC_LOC_ACCESS_ERR || status == IBV_WC_REM_ACCESS_ERR;
 }
 
 belay_status device_check_limits(const char *name, const struct ibv_device_attr *device,

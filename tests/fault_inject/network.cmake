@@ -38,5 +38,6 @@ else()
   add_test(NAME softroce.verbs COMMAND sh -c
            "echo 'skipped: built without verbs'; test \"$CI\" != true && exit 77")
 endif()
+# With a second CPU, the guest reorders packets and Soft-RoCE loses rails that nobody broke.
 set_tests_properties(softroce.verbs PROPERTIES SKIP_RETURN_CODE 77 LABELS softroce RUN_SERIAL ON
-                     ENVIRONMENT "SOFTROCE_NODES=3;SOFTROCE_RAILS=2")
+                     ENVIRONMENT "SOFTROCE_NODES=3;SOFTROCE_RAILS=2;SOFTROCE_CPUS=1")

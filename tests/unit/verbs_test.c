@@ -148,6 +148,7 @@ TEST(length_and_access_errors_are_not_link_faults)
     expect(!completion_is_faulty(IBV_WC_RETRY_EXC_ERR));
     expect(!completion_is_faulty(IBV_WC_WR_FLUSH_ERR));
     expect(!completion_is_faulty(IBV_WC_LOC_QP_OP_ERR));
+    expect(!completion_is_faulty(IBV_WC_REM_INV_REQ_ERR));
 }
 
 TEST(a_device_that_is_too_small_is_refused_by_its_limit)

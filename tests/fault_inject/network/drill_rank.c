@@ -123,8 +123,9 @@ static belay_status run_barrier(job_rank *self)
 static belay_status run_allreduce(job_rank *self, drill_work work, int round)
 {
     size_t count = work == WORK_SMALL ? 251 : this_medium.count;
-    trial t = trial_new(self->rank, self->size, (reduction){BELAY_F32, BELAY_SUM, count, round},
-                        (placement){.on_gpu = self->on_gpu, .in_place = work == WORK_IN_PLACE});
+    trial t =
+        trial_new(self->rank, self->size, (reduction){this_medium.dtype, BELAY_SUM, count, round},
+                  (placement){.on_gpu = self->on_gpu, .in_place = work == WORK_IN_PLACE});
     trial_post(&t, self->comm, &self->opts);
     belay_status status = belay_wait(t.token, PATIENCE_MS);
     expect(status != BELAY_IN_PROGRESS);

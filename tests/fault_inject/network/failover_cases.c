@@ -76,7 +76,7 @@ TEST(a_rail_whose_address_comes_late_returns)
     expect_done(cluster_set_address(d->network, first, false));
     mend(d, first, FAULT_NIC_DOWN);
 
-    sleep_ms(4LL * this_medium.rail_timeout_ms);
+    sleep_ms(1000);
     drill_await_rounds(d, 1);
     expect_equal(drill_rail(d, 0, 1, first.rail).state, BELAY_RAIL_DOWN);
 

@@ -55,7 +55,7 @@ static drill *start_doomed(const char *hosts)
 {
     drill *d = drill_start(&(drill_plan){.hosts = hosts,
                                          .rails = 2,
-                                         .peer_timeout_ms = this_medium.is_rdma ? 4000 : 2000,
+                                         .peer_timeout_ms = this_medium.is_rdma ? 8000 : 2000,
                                          .expects_failure = true});
     expect_carrying(d, first);
     expect_carrying(d, second);

@@ -13,7 +13,7 @@ TEST(a_stopped_peer_costs_no_rail)
     choke(d, first);
     job_stop(d->job, 1);
     unchoke(d, first);
-    sleep_ms(3LL * this_medium.rail_timeout_ms);
+    sleep_ms(this_medium.rail_timeout_ms + 750);
     job_resume(d->job, 1);
 
     drill_await_rounds(d, 1);

@@ -21,7 +21,7 @@ TEST(with_every_rdma_rail_lost_tcp_carries_on)
     strike(d, second, FAULT_BLACK_HOLE);
     drill_await_rounds(d, 1);
     expect_replays(d, second);
-    expect(drill_rail_over(d, 0, 1, "tcp").bytes_sent >= this_medium.count * sizeof(float));
+    expect(drill_rail_over(d, 0, 1, "tcp").bytes_sent >= this_medium.count * sizeof(int64_t));
 
     mend(d, first, FAULT_PORT_DOWN);
     expect_carrying(d, first);
