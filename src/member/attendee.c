@@ -13,6 +13,8 @@
  * if the root hangs. */
 #define QUERY_LEAD (500 * MILLISECOND)
 
+#define PLACE_KEPT (50 * MILLISECOND)
+
 typedef enum attendee_state {
     CALLING,
     CONNECTED, /* and waiting for this rank's earlier creates to take their seats */
@@ -53,6 +55,7 @@ struct attendee {
 
 static list_node attendees = LIST_EMPTY(attendees);
 static uint64_t process_token;
+static nanos no_joins_until;
 
 static void forget_in_child(void)
 {
@@ -71,6 +74,11 @@ static bool shares_queue(const attendee *a, const attendee *b)
 {
     return a != b && a->plan.rank == b->plan.rank && !a->plan.point.has_id &&
            strcmp(a->plan.point.root, b->plan.point.root) == 0;
+}
+
+void attendee_keep_place(void)
+{
+    no_joins_until = clock_now() + PLACE_KEPT;
 }
 
 static bool is_next_in_line(const attendee *self)
@@ -323,12 +331,13 @@ static nanos go_down(attendee *self, nanos now)
 static void step(loop_task *task)
 {
     attendee *self = container_of(task, attendee, step.task);
-    if (self->state == CONNECTED && is_next_in_line(self))
+    nanos now = clock_now();
+    if (self->state == CONNECTED && now >= no_joins_until && is_next_in_line(self))
         send_join(self);
     if (self->state != ENDED) {
         bool is_over = abort_is_halted(self->plan.scope) || self->closed;
-        timer_set(&self->step,
-                  is_over ? go_down(self, clock_now()) : keep_going(self, clock_now()));
+        nanos next = is_over ? go_down(self, now) : keep_going(self, now);
+        timer_set(&self->step, now < no_joins_until ? nanos_min(next, no_joins_until) : next);
     }
     if (self->state != ENDED)
         return;

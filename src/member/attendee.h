@@ -11,6 +11,9 @@ typedef void (*attendee_result_fn)(void *arg, const void *offers);
 
 /* NULL if memory is short. */
 attendee *attendee_open(const rendezvous_plan *plan, attendee_result_fn fn, void *arg);
+/* For a create that could not be opened and will be tried again: keeps later ones from taking its
+ * seat meanwhile, which would pair up the wrong communicators. */
+void attendee_keep_place(void);
 /* One at a time, of at most a card's size. fn does not run if the scope halts first. */
 void attendee_offer(attendee *self, const void *data, size_t bytes, bool is_last);
 /* As rendezvous_close. */

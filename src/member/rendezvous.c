@@ -38,16 +38,15 @@ static void on_result(void *arg, const void *offers)
 rendezvous *rendezvous_open(const rendezvous_plan *plan)
 {
     rendezvous *meeting = malloc(sizeof *meeting);
-    if (!meeting)
+    attendee *seat = meeting ? attendee_open(plan, on_result, meeting) : NULL;
+    if (!seat) {
+        free(meeting);
+        attendee_keep_place();
         return NULL;
-    *meeting = (rendezvous){.scope = plan->scope,
-                            .rank = plan->rank,
-                            .size = plan->size,
-                            .seat = attendee_open(plan, on_result, meeting)};
-    if (meeting->seat)
-        return meeting;
-    free(meeting);
-    return NULL;
+    }
+    *meeting =
+        (rendezvous){.scope = plan->scope, .rank = plan->rank, .size = plan->size, .seat = seat};
+    return meeting;
 }
 
 /* ---- The roster: first the cards, then who shares a machine with whom ---- */

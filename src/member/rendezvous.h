@@ -30,7 +30,8 @@ typedef struct rendezvous rendezvous;
 uint64_t rendezvous_take_turn(const meeting_point *point, int rank);
 
 /* Calls the root at once, so that it can tell of a failure that comes before the card is ready,
- * or that the scope has already. NULL if memory is short; the caller may try again. */
+ * or that the scope has already. NULL if memory is short; the caller may try again, and
+ * keeps its turn if it does so within 50 ms. */
 rendezvous *rendezvous_open(const rendezvous_plan *plan);
 
 /* Fills in the roster, which the caller frees with rendezvous_free_roster, also after a failure. */

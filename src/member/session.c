@@ -216,6 +216,9 @@ void session_hear(session *group, int rank, note_kind kind, const void *data, si
 void session_lose(session *group, int rank, nanos now)
 {
     group->lines[rank] = NULL;
+    /* Rank 0 has destroyed it. Its root may live on, but only for other creates. */
+    if (group->joins[rank].serves_root && !group->is_only_one)
+        group->forget_at = now;
     if (is_live(group))
         blame(group, now, BELAY_ERR_PEER_DEAD, rank, "rank %d (%s, pid %d) died during create",
               rank, group->joins[rank].host, group->joins[rank].pid);

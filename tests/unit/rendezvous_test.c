@@ -1,6 +1,8 @@
 /* Whole start-ups, with every rank in this process: the root, the roster, neighbours, meetings. */
+#include <signal.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -221,6 +223,32 @@ TEST(a_missing_root_is_blamed)
     common.timeout = 300 * MILLISECOND;
     expect_failed(start(0, 1, 2), BELAY_ERR_TIMEOUT, 0, "cannot reach rank 0 at 127.0.0.1");
     close_first(1);
+}
+
+TEST(a_root_that_hangs_is_blamed_on_time)
+{
+    use_root("127.0.0.1");
+    int ready[2];
+    char byte = 0;
+    expect(pipe(ready) == 0);
+    pid_t host = fork();
+    if (host == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        expect_met(start(0, 0, 2));
+        /* The first create has shown that both are up. The second waits for a rank 2. */
+        start(1, 0, 3);
+        expect(write(ready[1], "", 1) == 1);
+        for (;;)
+            pause();
+    }
+    expect_met(start(0, 1, 2));
+    expect(host > 0 && read(ready[0], &byte, 1) == 1);
+    expect(kill(host, SIGSTOP) == 0 && waitpid(host, NULL, WUNTRACED) == host);
+
+    common.timeout = 300 * MILLISECOND;
+    expect_failed(start(1, 1, 3), BELAY_ERR_TIMEOUT, 0, "rank 0");
+    close_first(2);
+    expect(kill(host, SIGKILL) == 0 && waitpid(host, NULL, 0) == host);
 }
 
 TEST(a_wrong_secret_is_explained_on_both_sides)

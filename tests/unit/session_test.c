@@ -116,6 +116,18 @@ TEST(a_failure_waits_for_latecomers_but_not_for_ever)
     expect(inboxes[0].counts[NOTE_ADJOURNED] == 1 && group.state == SESSION_OVER);
 }
 
+TEST(a_failure_is_forgotten_when_the_roots_rank_leaves)
+{
+    join_note host = note_of(0, 3, 0);
+    host.serves_root = true;
+    session_init(&group, deliver, false);
+    expect(session_join(&group, &host, &inboxes[0], 0) && join_as(1, 3, 1));
+    session_lose(&group, 1, 0);
+    expect_equal(group.state, SESSION_TELLING);
+    session_lose(&group, 0, 0);
+    expect_equal(group.state, SESSION_OVER);
+}
+
 TEST(ranks_at_different_meetings_fail_instead_of_waiting)
 {
     seat_first(2, 2);
