@@ -46,6 +46,8 @@ typedef uint64_t belay_token;
 /* The buffers are device memory and the work is ordered on opts.stream (NULL: the default stream).
  * Without it they are host memory and a stream is refused. Belay never guesses from a pointer. */
 #define BELAY_ON_STREAM 1u
+/* With BELAY_ON_STREAM: opts.scalar is device memory, read when the operation runs. */
+#define BELAY_SCALAR_ON_DEVICE 2u
 
 typedef struct belay_opts {
     size_t size; /* sizeof(belay_opts), so that it can grow; BELAY_OPTS fills it in */
@@ -56,6 +58,8 @@ typedef struct belay_opts {
      */
     void (*on_done)(belay_status status, void *arg);
     void *arg;
+    /* For BELAY_PREMUL_SUM: this rank's factor, one element. A host scalar is copied at once. */
+    const void *scalar;
 } belay_opts;
 
 /* BELAY_IN_PROGRESS, BELAY_OK or the error with which the token ended. Never blocks. */

@@ -9,39 +9,52 @@ typedef struct gpu gpu;
 
 /* ---- Set-up: on workers, in this order ---- */
 
+typedef enum gpu_engine {
+    GPU_ENGINE_AUTO,
+    GPU_ENGINE_KERNEL,
+    GPU_ENGINE_COPY
+} gpu_engine;
+
 typedef struct gpu_plan {
     abort_scope *scope;
     engine *engine;
-    int rank;
-    int size;
     int device;
+    int blocks;
+    gpu_engine preferred_engine;
+    bool p2p;
     bool hold_on_failure;
+    int rank;
 } gpu_plan;
 
-/* Loads the kernels and allocates the staging memory. The scope reclaims it. */
-belay_status gpu_new(const gpu_plan *plan, gpu **made);
-/* What each neighbour needs to map the staging memory. Any thread. */
-int gpu_shared_fd(const gpu *gpu);
-/* fds are the neighbours', by rank. False if this GPU cannot reach them all; that is no failure. */
-bool gpu_map_neighbours(gpu *gpu, const roster *roster, const int *fds);
-/* has_mapped is every rank's result of that. Two neighbours that both have, use each other's memory
- * directly; any other pair goes through the proxy and the links. */
-belay_status gpu_attach(gpu *gpu, const roster *roster, const uint64_t *has_mapped, ledger *ledger,
-                        links *links);
+/* Loads the kernels, and fills in the card's gpu_ fields. The scope reclaims it. */
+belay_status gpu_new(const gpu_plan *plan, rank_card *card, gpu **made);
+/* Only if every rank has a GPU. The roster outlives the gpu's use of it. */
+belay_status gpu_allocate(gpu *gpu, const roster *roster);
+
+/* What each neighbour needs of this rank; one may be -1. Any thread. */
+#define GPU_SHARED_FDS 2
+void gpu_shared_fds(const gpu *gpu, int fds[GPU_SHARED_FDS]);
+/* fds are the neighbours', by rank. Returns a word that every rank must learn. A GPU that cannot
+ * reach its neighbours is no failure: it goes through the proxy and the links. */
+uint64_t gpu_map_neighbours(gpu *gpu, const int (*fds)[GPU_SHARED_FDS]);
+belay_status gpu_attach(gpu *gpu, const uint64_t *words, ledger *ledger, links *links);
 /* It ends the tokens of finished kernels, and runs the proxy. */
 engine_part *gpu_part(gpu *gpu);
 
-/* ---- Posting: on the caller's thread ---- */
+/* ---- Posting: on the caller's thread ----
+ * A batch is one operation, or a group's device operations on this communicator, in posting order.
+ * They may name different streams. */
 
-/* With no lock. Checks the stream and takes the turn to launch, or refuses. After BELAY_OK comes
- * either gpu_cancel_post, or the other two. */
-belay_status gpu_begin_post(gpu *gpu, void *stream);
+/* With no lock. Checks the streams and the room in CUDA's launch queue, and takes the turn to
+ * launch; or refuses. After BELAY_OK comes gpu_cancel_post, or gpu_launch. */
+belay_status gpu_begin_post(gpu *gpu, const posted_op *ops, size_t count, bool *is_captured);
 void gpu_cancel_post(gpu *gpu);
-/* With the engine lock, once the ledger has the operation: so its deadline is armed even if the
- * launch blocks. */
-void gpu_note_posted(gpu *gpu, nanos now);
-/* With no lock. An error fails the scope. */
-void gpu_launch(gpu *gpu, const posted_op *op);
+/* With the engine lock, under which the ledger has just been given the batch: so its deadlines are
+ * armed even if the launch blocks. `entered` are the ledger's copies. A captured batch does not go
+ * into the ledger, and `entered` is NULL. */
+void gpu_note_posted(gpu *gpu, const posted_op *const *entered, nanos now);
+/* With no lock, and no further look at the operations. An error fails the scope. */
+void gpu_launch(gpu *gpu);
 
 /* ---- Any thread ---- */
 

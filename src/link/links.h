@@ -14,6 +14,7 @@
 typedef enum link_channel {
     CHANNEL_HOST,
     CHANNEL_PROXY,
+    CHANNEL_TRANSFER, /* host sends and receives */
     CHANNEL_COUNT
 } link_channel;
 

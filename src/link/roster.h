@@ -15,6 +15,11 @@ typedef struct rank_card {
     int32_t pid;
     uint32_t transports; /* bits 1 << transport_kind */
     uint32_t gpu_blocks; /* 0 without a device */
+    uint8_t gpu_uuid[16];
+    uint8_t gpu_engine; /* a gpu_engine */
+    uint8_t gpu_has_mps;
+    uint8_t gpu_p2p;
+    uint8_t unused;
     nanos peer_timeout;
     board_address board;
     nic_list nics;

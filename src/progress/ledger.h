@@ -1,7 +1,8 @@
 /* A communicator's posted operations, their order and their deadlines.
  *
- * Host and device operations share one numbering, and wait in a queue each. An executor works on
- * the head of its queue and finishes it; it never ends a token with an error. When the scope fails,
+ * Collectives share one numbering, and wait in one queue for the host and one for the device. Sends
+ * and receives have a queue for each place, direction and peer. Only the clock of a queue's head
+ * runs. An executor finishes operations; it never ends a token with an error. When the scope fails,
  * the ledger ends every pending token, so an executor must not touch an operation once
  * abort_is_halted has been true at the start of its poll.
  *
@@ -12,22 +13,41 @@
 #include "progress/engine.h"
 #include "progress/signature.h"
 
-typedef enum ledger_queue {
+typedef int ledger_queue;
+
+enum {
     QUEUE_HOST,
     QUEUE_DEVICE,
-    QUEUE_COUNT
-} ledger_queue;
+    QUEUE_REPLAY, /* holds no token: see ledger_show_replay */
+    QUEUE_FIRST_TRANSFER
+};
+
+static inline ledger_queue ledger_transfer_queue(bool on_stream, op_kind kind, int peer)
+{
+    return QUEUE_FIRST_TRANSFER + 4 * peer + 2 * on_stream + (kind == OP_RECV);
+}
 
 typedef enum op_stage {
     STAGE_RUNNING,
     STAGE_BEHIND_STREAM /* its kernel has not started: the stream is busy with earlier work */
 } op_stage;
 
+/* A segment of an alltoallv, in bytes. */
+typedef struct op_extent {
+    uint64_t offset;
+    uint64_t bytes;
+} op_extent;
+
 typedef struct posted_op {
     uint64_t number;
     op_signature signature;
     const void *send;
     void *recv;
+    /* For an alltoallv: send's segment for each rank, then recv's. The ledger frees it. */
+    op_extent *extents;
+    uint64_t scalar;           /* one element, in the low bytes */
+    const void *device_scalar; /* instead, unless NULL */
+    void *stream;
     nanos timeout;
     struct request *request;
 } posted_op;
@@ -43,17 +63,31 @@ belay_status ledger_new(abort_scope *scope, int rank, int max_in_flight, ledger 
 /* Add it to the engine after the executors, so that data is read before a deadline fires. */
 engine_part *ledger_part(ledger *ledger);
 
-bool ledger_has_room(const ledger *ledger);
-/* Numbers the operation and queues a copy of it. */
+/* Numbers the operation and queues a copy of it, which stays in place until it ends. */
 const posted_op *ledger_post(ledger *ledger, const posted_op *op, nanos now);
 /* NULL if the queue is empty. */
 const posted_op *ledger_head(const ledger *ledger, ledger_queue queue);
-/* Ends the head's token OK, and starts the clock of the next. */
-void ledger_finish(ledger *ledger, ledger_queue queue, nanos now);
-/* The head's kernel has started: its clock starts again. */
-void ledger_note_started(ledger *ledger, ledger_queue queue, nanos now);
-/* The rank that the head is waiting for, or -1. It is cheap, and only a hint for the diagnosis. */
-void ledger_note_waiting(ledger *ledger, ledger_queue queue, int peer);
+/* A bit for each peer to which a host send, or from which a host receive, is pending. */
+uint64_t ledger_host_transfers(const ledger *ledger, op_kind kind);
+/* Ends its token OK. It need not be a head; if it is, the clock of the next starts. */
+void ledger_finish(ledger *ledger, const posted_op *op, nanos now);
+/* Its kernel has started. If it is a head, and this is news, its clock starts again. */
+void ledger_note_started(ledger *ledger, const posted_op *op, nanos now);
+/* The rank that it is waiting for, or -1. It is cheap, and only a hint for the diagnosis. */
+void ledger_note_waiting(ledger *ledger, const posted_op *op, int peer);
+
+/* A graph's replay of a captured operation that is running now. */
+typedef struct replay {
+    op_signature signature;
+    uint64_t number; /* how many replays of it came before */
+    int waiting_for;
+    nanos since;
+    nanos timeout;
+} replay;
+
+/* Makes it the head of QUEUE_REPLAY, with a deadline like any other; NULL: none runs. It may be
+ * called in every pass. The ledger is not empty while one is shown, until the scope halts. */
+void ledger_show_replay(ledger *ledger, const replay *running);
 
 /* ---- Any thread ---- */
 

@@ -7,23 +7,47 @@
 
 typedef enum op_kind {
     OP_ALLREDUCE = 1,
-    OP_BARRIER
+    OP_BARRIER,
+    OP_REDUCE,
+    OP_REDUCE_SCATTER,
+    OP_ALLGATHER,
+    OP_GATHER,
+    OP_SCATTER,
+    OP_BROADCAST,
+    OP_ALLTOALL,
+    OP_ALLTOALLV,
+    OP_SEND,
+    OP_RECV,
+    OP_KIND_END
 } op_kind;
 
+/* Fields that a kind does not use are 0. The count of an alltoallv is 0 as posted, and that of the
+ * pair's segment on the data. */
 typedef struct op_signature {
     uint64_t count;
-    uint32_t number; /* the low half of its place in the posting order */
-    uint8_t kind;
-    uint8_t dtype;
-    uint8_t redop;
-    uint8_t on_stream;
+    /* The low half of its place in the posting order, or among the captured ones. Each peer's sends
+     * and receives are counted on their own. */
+    uint32_t number;
+    uint32_t root : 16; /* or the peer */
+    uint32_t kind : 5;
+    uint32_t dtype : 5;
+    uint32_t redop : 4;
+    uint32_t on_stream : 1;
+    uint32_t is_captured : 1;
 } op_signature;
 
 static inline bool signature_equal(const op_signature *a, const op_signature *b)
 {
-    return a->count == b->count && a->number == b->number && a->kind == b->kind &&
-           a->dtype == b->dtype && a->redop == b->redop && a->on_stream == b->on_stream;
+    return __builtin_memcmp(a, b, sizeof *a) == 0;
 }
+
+static inline bool signature_is_transfer(const op_signature *signature)
+{
+    return signature->kind == OP_SEND || signature->kind == OP_RECV;
+}
+
+/* What a send and its receive must agree on, and what rides on their data: the bytes. */
+op_signature signature_of_transfer(const op_signature *posted);
 
 typedef struct signature_text {
     char text[96];
@@ -37,6 +61,7 @@ signature_text signature_describe(const op_signature *signature);
 struct abort_scope;
 
 /* Fails the scope with BELAY_ERR_MISMATCH and both descriptions. It blames the higher rank, so that
- * both ends give the same verdict. */
+ * both ends give the same verdict. For a send or receive, `own` is as posted and `theirs` as it
+ * rode on the data. */
 void signature_fail_mismatch(struct abort_scope *scope, int rank, const op_signature *own, int peer,
                              const op_signature *theirs);
