@@ -31,7 +31,7 @@ if(BELAY_HAS_CUDA)
   set(image ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
   add_custom_command(
     OUTPUT ${image}
-    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++17 -fatbin --threads 0
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++17 -fmad=false -fatbin --threads 0
             -gencode=arch=compute_80,code=sm_80
             -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_90,code=compute_90
             $<$<BOOL:${BELAY_WERROR}>:-Werror=all-warnings>

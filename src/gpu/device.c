@@ -1,6 +1,5 @@
 #include "gpu/device.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -91,23 +90,42 @@ CUresult device_health(const device *device)
     return result == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : result;
 }
 
-static CUresult find_kernel(CUmodule module, const char *kind, belay_dtype dtype,
-                            CUfunction *kernel)
+CUresult device_launch(CUfunction kernel, void *arguments, uint32_t blocks, uint32_t threads,
+                       CUstream stream)
 {
-    char name[32];
-    snprintf(name, sizeof name, "%s_%s", kind, dtype_name(dtype));
-    return cuda.cuModuleGetFunction(kernel, module, name);
+    return cuda.cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, &arguments, NULL);
+}
+
+CUresult device_launch_general(const device *device, const launch_header *header, uint32_t blocks,
+                               uint32_t threads, CUstream stream)
+{
+    size_t bytes = header->bytes;
+    // NOLINTBEGIN(performance-no-int-to-ptr)
+    void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, (void *)header, CU_LAUNCH_PARAM_BUFFER_SIZE,
+                     &bytes, CU_LAUNCH_PARAM_END};
+    // NOLINTEND(performance-no-int-to-ptr)
+    return cuda.cuLaunchKernel(device->general_kernel, blocks, 1, 1, threads, 1, 1, header->bytes,
+                               stream, NULL, extra);
 }
 
 static belay_status load_kernels(device *device)
 {
+    const struct {
+        const char *name;
+        CUfunction *function;
+    } kernels[] = {{"general", &device->general_kernel},
+                   {"finish", &device->finish_kernel},
+                   {"packets_copy", &device->copying_packet_kernel},
+#define TUNED(name, dtype, redop)                                                                  \
+    {"packets_" #name, &device->reducing_packet_kernels[dtype][redop]},
+                   TUNED_REDUCTIONS(TUNED)
+#undef TUNED
+    };
+
     CUmodule module;
     CUresult result = cuda.cuModuleLoadData(&module, kernel_image);
-    for (belay_dtype dtype = 0; dtype < DTYPE_COUNT && result == CUDA_SUCCESS; dtype++) {
-        result = find_kernel(module, "packets", dtype, &device->packet_kernels[dtype]);
-        if (result == CUDA_SUCCESS)
-            result = find_kernel(module, "lanes", dtype, &device->lane_kernels[dtype]);
-    }
+    for (size_t i = 0; i < count_of(kernels) && result == CUDA_SUCCESS; i++)
+        result = cuda.cuModuleGetFunction(kernels[i].function, module, kernels[i].name);
     if (result == CUDA_SUCCESS)
         result = cuda.cuStreamCreate(&device->stream, CU_STREAM_NON_BLOCKING);
     return driver_check(result, "load the kernels, which need compute capability 8.0 or later");
@@ -131,6 +149,10 @@ static belay_status find_or_add(const device *wanted, device **found)
         free(added);
         return status;
     }
+    cuda.cuDeviceGetUuid(&added->uuid, added->handle);
+    added->has_mps = attribute(added->handle, CU_DEVICE_ATTRIBUTE_MPS_ENABLED);
+    pthread_mutex_init(&added->signal_lock, NULL);
+    list_init(&added->signal_pages);
     pthread_mutex_init(&added->pool_lock, NULL);
     list_init(&added->pool);
     list_append(&devices, &added->node);
@@ -177,10 +199,10 @@ static pinned *take_pooled(device *device, size_t bytes)
 }
 
 /* The mapping is Belay's own, so the loops can read it whatever becomes of the context. */
-static belay_status pin(pinned *block)
+belay_status device_pin(pinned *block, int fd)
 {
-    block->host =
-        mmap(NULL, block->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    block->host = mmap(NULL, block->bytes, PROT_READ | PROT_WRITE,
+                       fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, fd, 0);
     if (block->host == MAP_FAILED)
         return refuse_errno("allocate memory to pin");
     madvise(block->host, block->bytes, MADV_DONTFORK);
@@ -207,7 +229,7 @@ belay_status device_take_pinned(device *device, size_t bytes, pinned **taken)
     if (!block)
         return refuse_errno("allocate memory to pin");
     block->bytes = bytes;
-    belay_status status = pin(block);
+    belay_status status = device_pin(block, -1);
     if (status == BELAY_OK)
         *taken = block;
     else

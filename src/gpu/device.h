@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "gpu/driver.h"
+#include "kernels/work.h"
 #include "util/dtype.h"
 #include "util/list.h"
 
@@ -15,9 +16,20 @@ typedef struct device {
     CUcontext context;
     unsigned long long context_id;
     CUstream stream; /* for set-up, and for asking whether the context is broken */
-    CUfunction packet_kernels[DTYPE_COUNT];
-    CUfunction lane_kernels[DTYPE_COUNT];
-    atomic_int launches; /* of all communicators, not yet seen to finish */
+    CUuuid uuid;
+    bool has_mps;
+    CUfunction general_kernel;
+    CUfunction finish_kernel;
+    CUfunction copying_packet_kernel;
+    CUfunction reducing_packet_kernels[DTYPE_COUNT][REDOP_COUNT]; /* NULL unless tuned */
+    atomic_int queue_entries; /* of all communicators' launches that are not yet seen to finish */
+
+    /* See signals.h. */
+    pthread_mutex_t signal_lock;
+    list_node signal_pages;
+    int signal_fd;
+    size_t signal_bytes_left;
+
     pthread_mutex_t pool_lock;
     list_node pool;
     list_node node;
@@ -30,6 +42,12 @@ belay_status device_enter(const device *device);
 /* On a worker. Not CUDA_SUCCESS once a kernel has broken the context. */
 CUresult device_health(const device *device);
 
+/* For a kernel whose one parameter is *arguments, and for the general one. */
+CUresult device_launch(CUfunction kernel, void *arguments, uint32_t blocks, uint32_t threads,
+                       CUstream stream);
+CUresult device_launch_general(const device *device, const launch_header *header, uint32_t blocks,
+                               uint32_t threads, CUstream stream);
+
 /* Zeroed host memory that kernels can reach. It is pooled, never freed: unpinning would wait for
  * every kernel, and block each thread's CUDA calls meanwhile. */
 typedef struct pinned {
@@ -39,6 +57,8 @@ typedef struct pinned {
     list_node node;
 } pinned;
 
+/* Maps block->bytes of a file, or of new memory if fd is -1, and pins them. */
+belay_status device_pin(pinned *block, int fd);
 belay_status device_take_pinned(device *device, size_t bytes, pinned **taken);
 /* No kernel may use it any more. NULL is harmless. */
 void device_return_pinned(device *device, pinned *block);

@@ -17,7 +17,7 @@ static void *find(void *library, const char *name)
 {
     void *function = dlsym(library, name);
     if (!function)
-        snprintf(problem, sizeof problem, "the CUDA driver is older than 12.0: it lacks %s", name);
+        snprintf(problem, sizeof problem, "the CUDA driver is older than 12.4: it lacks %s", name);
     return function;
 }
 

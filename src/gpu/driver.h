@@ -15,9 +15,14 @@
     X(cuDeviceGetAttribute)                                                                        \
     X(cuDeviceGetCount)                                                                            \
     X(cuDeviceGetName)                                                                             \
+    X(cuDeviceGetUuid)                                                                             \
     X(cuDevicePrimaryCtxRetain)                                                                    \
     X(cuDeviceTotalMem)                                                                            \
+    X(cuEventCreate)                                                                               \
+    X(cuEventDestroy)                                                                              \
+    X(cuEventRecord)                                                                               \
     X(cuGetErrorString)                                                                            \
+    X(cuGraphRetainUserObject)                                                                     \
     X(cuInit)                                                                                      \
     X(cuLaunchKernel)                                                                              \
     X(cuMemAddressFree)                                                                            \
@@ -31,18 +36,23 @@
     X(cuMemRelease)                                                                                \
     X(cuMemSetAccess)                                                                              \
     X(cuMemUnmap)                                                                                  \
-    X(cuMemcpyHtoDAsync)                                                                           \
+    X(cuMemcpyAsync)                                                                               \
     X(cuMemsetD8Async)                                                                             \
     X(cuModuleGetFunction)                                                                         \
     X(cuModuleLoadData)                                                                            \
+    X(cuStreamBatchMemOp)                                                                          \
     X(cuStreamCreate)                                                                              \
+    X(cuStreamDestroy)                                                                             \
+    X(cuStreamGetCaptureInfo_v3)                                                                   \
     X(cuStreamGetCtx)                                                                              \
     X(cuStreamGetId)                                                                               \
-    X(cuStreamIsCapturing)                                                                         \
     X(cuStreamQuery)                                                                               \
     X(cuStreamSynchronize)                                                                         \
+    X(cuStreamWaitEvent)                                                                           \
     X(cuStreamWaitValue32)                                                                         \
-    X(cuThreadExchangeStreamCaptureMode)
+    X(cuThreadExchangeStreamCaptureMode)                                                           \
+    X(cuUserObjectCreate)                                                                          \
+    X(cuUserObjectRelease)
 
 typedef struct driver_table {
 #define POINTER(name) __typeof__(name) *(name);

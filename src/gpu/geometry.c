@@ -1,27 +1,36 @@
 #include "gpu/geometry.h"
 
+#include "util/dtype.h"
+
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 
 /* CUDA maps memory in units of this. */
 #define MAPPING_UNIT (2 * MIB)
-/* All of a rank's slots together: small enough to stay in the L2 cache. */
-#define SLOTS_BUDGET (8 * MIB)
-#define PROXY_BUDGET (8 * MIB)
+/* A slot this large hides the cost of its fence. Larger ones no longer stay in the L2 cache. */
+#define SLOT_BYTES (32 * KIB)
 #define SLOT_MIN (2 * KIB)
-/* A rank sends at most this much, to all peers together, in packets. Beyond it their doubled size
- * costs more than the fence and the second exchange that they save. */
-#define PACKETS_BUDGET (768 * KIB)
-/* The same for the one-shot schedule through the proxy. */
-#define PROXY_ONE_SHOT_BUDGET (128 * KIB)
-/* Between two ranks both schedules send the same bytes; one-shot saves an exchange, two-shot a pass
- * over the input. */
-#define PAIR_ONE_SHOT_MAX (4 * MIB)
+/* What a rank has for all its peers together. */
+#define COLLECTIVE_BUDGET (24 * MIB)
+#define TRANSFER_BUDGET (16 * MIB)
+#define PROXY_BUDGET (8 * MIB) /* each way */
+#define COPY_BUDGET (48 * MIB)
+#define SCRATCH_BYTES (2 * MIB)
+#define TRANSFER_LANES_MAX 64
+#define PROXY_TRANSFER_LANES 2
+
+/* Packets carry up to this much to or from all ranks together. Beyond it, their extra third costs
+ * more than the fences that they save. */
+#define PACKETS_BUDGET (4 * MIB)
+/* An allreduce that would send more than this in one round takes two. */
+#define ONE_ROUND_BUDGET (768 * KIB)
+#define TILES_PER_BLOCK 4
+
 /* A lane is given no less, unless the operation is smaller. */
-#define PIECE_MIN (4 * KIB)
+#define PIECE_MIN (8 * KIB)
 #define PROXY_PIECE_MIN (64 * KIB)
-#define PACKETS_PER_BLOCK 256
-#define WARP 32
+#define VECTOR 16
+#define WARP_BYTES ((size_t)VECTOR * WARP_THREADS)
 
 static size_t smaller(size_t a, size_t b)
 {
@@ -31,6 +40,11 @@ static size_t smaller(size_t a, size_t b)
 static size_t larger(size_t a, size_t b)
 {
     return a > b ? a : b;
+}
+
+static size_t clamp(size_t value, size_t least, size_t most)
+{
+    return smaller(larger(value, least), most);
 }
 
 static size_t divide_up(size_t value, size_t unit)
@@ -43,97 +57,194 @@ static size_t round_up(size_t value, size_t unit)
     return divide_up(value, unit) * unit;
 }
 
+static size_t power_of_two_within(size_t value)
+{
+    return (size_t)1 << (63 - __builtin_clzll(value));
+}
+
 static size_t peers_of(int size)
 {
     return larger((size_t)size - 1, 1);
 }
 
-static size_t slots_per_mailbox(int size)
+/* ---- Memory ---- */
+
+static mailbox_shape shape_of(size_t lanes, size_t slot_bytes, size_t offset)
 {
-    return larger(SLOTS_BUDGET / peers_of(size), SLOT_MIN * LANES_MAX * RING_SLOTS);
+    return (mailbox_shape){.lanes = (uint32_t)lanes,
+                           .slot_bytes = (uint32_t)slot_bytes,
+                           .bytes =
+                               (uint32_t)(lanes * (sizeof(mailbox_lane) + RING_SLOTS * slot_bytes)),
+                           .offset = (uint32_t)offset};
 }
 
-staging_layout geometry_staging(int size)
+static size_t slot_within(size_t budget, size_t lanes, size_t most)
 {
-    staging_layout layout = {.packets_offset = round_up(sizeof(kernel_tables), 4 * KIB)};
-    size_t packets = SIGNATURE_PACKETS + PACKETS_BUDGET / peers_of(size) / PACKET_PAYLOAD;
-    layout.packet_capacity = (uint32_t)round_up(packets, WARP);
-    layout.mailboxes_offset =
-        layout.packets_offset + 2 * (size_t)size * layout.packet_capacity * sizeof(packet);
-    layout.mailbox_bytes =
-        round_up(LANES_MAX * sizeof(mailbox_lane) + slots_per_mailbox(size), 4 * KIB);
-    layout.total_bytes =
-        round_up(layout.mailboxes_offset + ((size_t)size - 1) * layout.mailbox_bytes, MAPPING_UNIT);
-    return layout;
+    return power_of_two_within(clamp(budget / (lanes * RING_SLOTS), SLOT_MIN, most));
 }
 
-size_t geometry_mailbox_offset(const staging_layout *layout, int receiver, int sender)
+static size_t packet_bytes_max(int size)
 {
-    return layout->mailboxes_offset +
-           (size_t)(sender - (sender > receiver)) * layout->mailbox_bytes;
+    return PACKETS_BUDGET / (size_t)size;
 }
 
-geometry geometry_make(int size, uint32_t blocks, bool has_proxy, size_t chunk_max)
+geometry geometry_make(int size, uint32_t blocks, bool has_copy_engine)
 {
-    size_t lanes =
-        smaller((size_t)blocks * LANES_PER_BLOCK, has_proxy ? PROXY_LANES_MAX : LANES_MAX);
-    size_t slots = has_proxy ? PROXY_BUDGET / peers_of(size) : slots_per_mailbox(size);
-    size_t slot = smaller(slots, slots_per_mailbox(size)) / (lanes * RING_SLOTS);
-    if (has_proxy)
-        slot = smaller(slot, chunk_max);
-    /* A power of two, so that a lane's unrolled loops leave no remainder. */
-    while (slot & (slot - 1))
-        slot &= slot - 1;
+    geometry made = {.size = size, .blocks = blocks};
+    mailbox_map *map = &made.mailboxes;
+    size_t ranks = (size_t)size;
+    size_t at = round_up(sizeof(kernel_state), 4 * KIB);
 
-    return (geometry){.size = size,
-                      .blocks = blocks,
-                      .has_proxy = has_proxy,
-                      .packet_capacity = geometry_staging(size).packet_capacity,
-                      .lanes = (uint32_t)lanes,
-                      .slot_bytes = (uint32_t)slot,
-                      .slots_offset = (uint32_t)(lanes * sizeof(mailbox_lane))};
+    made.packets_offset = (uint32_t)at;
+    made.packet_capacity =
+        (uint32_t)((divide_up(packet_bytes_max(size), TILE_BYTES) + 1) * TILE_PACKETS);
+    at += size > 1 ? 2 * ranks * made.packet_capacity * PACKET_BYTES : 0;
+
+    size_t lanes = (size_t)blocks * LANES_PER_BLOCK;
+    size_t budget = COLLECTIVE_BUDGET / peers_of(size);
+    map->direct[MAILBOX_COLLECTIVE] = shape_of(lanes, slot_within(budget, lanes, SLOT_BYTES), at);
+    /* With room for the shape that it has beside a proxy. */
+    at += (ranks - 1) * larger(map->direct[MAILBOX_COLLECTIVE].bytes,
+                               round_up(PROXY_BUDGET / peers_of(size), 4 * KIB) + 4 * KIB);
+
+    lanes = smaller(TRANSFER_BUDGET / ranks / (RING_SLOTS * SLOT_BYTES), TRANSFER_LANES_MAX);
+    map->direct[MAILBOX_TRANSFER] = shape_of(lanes, SLOT_BYTES, at);
+    at += ranks * map->direct[MAILBOX_TRANSFER].bytes;
+
+    map->scratch_offset = (uint32_t)at;
+    map->scratch_bytes = (uint32_t)power_of_two_within(SCRATCH_BYTES / blocks / LANES_PER_BLOCK);
+    at += SCRATCH_BYTES;
+
+    if (has_copy_engine) {
+        made.copy_slots_offset = (uint32_t)at;
+        made.copy_slot_bytes = (uint32_t)slot_within(COPY_BUDGET, peers_of(size), COPY_BUDGET);
+        at += (ranks - 1) * RING_SLOTS * made.copy_slot_bytes;
+    }
+    made.staging_bytes = (uint32_t)round_up(at, MAPPING_UNIT);
+    return made;
 }
 
-size_t geometry_mailbox_bytes(const geometry *geometry)
+void geometry_add_proxy(geometry *geometry, size_t chunk_max)
 {
-    return geometry->slots_offset + (size_t)geometry->lanes * RING_SLOTS * geometry->slot_bytes;
+    mailbox_map *map = &geometry->mailboxes;
+    size_t lanes = smaller(map->direct[MAILBOX_COLLECTIVE].lanes, PROXY_LANES_MAX);
+    size_t slot = slot_within(PROXY_BUDGET / peers_of(geometry->size), lanes, chunk_max);
+
+    /* A lane's round goes to near and far peers alike, so their mailboxes have one shape. */
+    map->direct[MAILBOX_COLLECTIVE] = shape_of(lanes, slot, map->direct[MAILBOX_COLLECTIVE].offset);
+    map->proxy[MAILBOX_COLLECTIVE] = shape_of(lanes, slot, 0);
+    size_t collective_bytes = 2 * (size_t)map->proxy[MAILBOX_COLLECTIVE].bytes;
+    map->proxy[MAILBOX_TRANSFER] = shape_of(PROXY_TRANSFER_LANES, slot, collective_bytes);
+    map->proxy_stride = (uint32_t)collective_bytes + 2 * map->proxy[MAILBOX_TRANSFER].bytes;
+    map->scratch_bytes = (uint32_t)power_of_two_within(SCRATCH_BYTES / lanes);
+    geometry->has_proxy = true;
+    geometry->copy_slot_bytes = 0;
 }
 
-static launch_shape packet_shape(const geometry *geometry, size_t bytes)
+/* ---- Packets ---- */
+
+typedef enum party {
+    EVERYONE,
+    THE_ROOT
+} party;
+
+static const struct direct_form {
+    packet_mode mode;
+    party senders;
+    party receivers;
+    bool sends_segments; /* a different one to each rank */
+    bool receives_segments;
+} direct_forms[OP_KIND_END] = {
+    [OP_ALLREDUCE] = {PACKETS_REDUCE, EVERYONE, EVERYONE, false, false},
+    [OP_BARRIER] = {PACKETS_COPY, EVERYONE, EVERYONE, false, false},
+    [OP_REDUCE] = {PACKETS_REDUCE, EVERYONE, THE_ROOT, false, false},
+    [OP_REDUCE_SCATTER] = {PACKETS_REDUCE, EVERYONE, EVERYONE, true, false},
+    [OP_ALLGATHER] = {PACKETS_COPY, EVERYONE, EVERYONE, false, true},
+    [OP_GATHER] = {PACKETS_COPY, EVERYONE, THE_ROOT, false, true},
+    [OP_SCATTER] = {PACKETS_COPY, THE_ROOT, EVERYONE, true, false},
+    [OP_BROADCAST] = {PACKETS_COPY, THE_ROOT, EVERYONE, false, false},
+    [OP_ALLTOALL] = {PACKETS_COPY, EVERYONE, EVERYONE, true, true},
+};
+
+packet_plan geometry_plan_packets(const geometry *geometry, int rank, const op_signature *signature)
 {
-    size_t packets = divide_up(bytes, PACKET_PAYLOAD);
-    size_t signature_threads = round_up((size_t)geometry->size, WARP);
-    size_t blocks = larger(smaller(divide_up(packets, PACKETS_PER_BLOCK), geometry->blocks), 1);
-    size_t threads = round_up(divide_up(packets, blocks), WARP) + signature_threads;
-    return (launch_shape){.uses_packets = true,
-                          .blocks = (uint32_t)blocks,
-                          .threads = (uint32_t)smaller(threads, KERNEL_THREADS_MAX)};
+    struct direct_form form = direct_forms[signature->kind];
+    size_t ranks = (size_t)geometry->size;
+    size_t bytes = signature->count * dtype_bytes(signature->dtype);
+    size_t total = bytes * ranks;
+    size_t most = packet_bytes_max(geometry->size);
+    if (signature->kind == OP_ALLREDUCE &&
+        (bytes > most || (ranks > 2 && bytes > ONE_ROUND_BUDGET / (ranks - 1)))) {
+        form = (struct direct_form){PACKETS_REDUCE_AND_SHARE, EVERYONE, EVERYONE, true, true};
+        total = bytes;
+        bytes = round_up(divide_up(bytes, ranks), VECTOR);
+    }
+    if (geometry->has_proxy || ranks == 1 || bytes > most)
+        return (packet_plan){.mode = PACKETS_NONE};
+
+    uint8_t root = (uint8_t)signature->root;
+    bool sends = form.senders == EVERYONE || rank == root;
+    bool receives = form.receivers == EVERYONE || rank == root;
+    return (packet_plan){
+        .mode = form.mode,
+        .segment_bytes = (uint32_t)bytes,
+        .total_bytes = (uint32_t)total,
+        .send_stride = form.sends_segments ? (uint32_t)bytes : 0,
+        .recv_stride = form.receives_segments ? (uint32_t)bytes : 0,
+        .first_receiver = form.receivers == EVERYONE ? 0 : root,
+        .receivers = (uint8_t)(sends * (form.receivers == EVERYONE ? ranks : 1)),
+        .first_sender = form.senders == EVERYONE ? 0 : root,
+        .senders = (uint8_t)(receives * (form.senders == EVERYONE ? ranks : 1)),
+    };
 }
 
-static bool prefers_one_shot(const geometry *geometry, size_t bytes)
+grid geometry_packet_grid(const geometry *geometry, const packet_plan *plan)
 {
-    if (geometry->has_proxy)
-        return geometry->size == 2 || bytes <= PROXY_ONE_SHOT_BUDGET / peers_of(geometry->size);
-    return geometry->size == 1 || (geometry->size == 2 && bytes <= PAIR_ONE_SHOT_MAX);
+    size_t segments = plan->send_stride || plan->recv_stride ? (size_t)geometry->size : 1;
+    size_t tiles = segments * divide_up(plan->segment_bytes, TILE_BYTES);
+    size_t blocks = clamp(divide_up(tiles, TILES_PER_BLOCK), 1, geometry->blocks);
+    size_t signature_threads = round_up((size_t)geometry->size, WARP_THREADS);
+    size_t threads = divide_up(tiles, blocks) * WARP_THREADS + signature_threads;
+    return (grid){(uint32_t)blocks, (uint32_t)smaller(threads, BLOCK_THREADS_MAX)};
 }
 
-launch_shape geometry_shape(const geometry *geometry, size_t bytes)
+/* ---- Lanes ---- */
+
+/* Shares `bytes` among the lanes, in pieces of `least` to `most`. */
+static uint32_t cut(size_t bytes, size_t lanes, size_t least, size_t most)
 {
-    size_t packets_max = (size_t)(geometry->packet_capacity - SIGNATURE_PACKETS) * PACKET_PAYLOAD;
-    if (!geometry->has_proxy && geometry->size > 1 && bytes <= packets_max)
-        return packet_shape(geometry, bytes);
+    size_t piece = larger(round_up(divide_up(bytes, lanes), WARP_BYTES), least);
+    piece = smaller(piece, round_up(larger(bytes, 1), VECTOR));
+    return (uint32_t)smaller(piece, most / VECTOR * VECTOR);
+}
 
-    bool is_one_shot = prefers_one_shot(geometry, bytes);
-    size_t part = divide_up(bytes, is_one_shot ? 1 : (size_t)geometry->size);
-    size_t least = smaller(geometry->has_proxy ? PROXY_PIECE_MIN : PIECE_MIN, part);
-    size_t piece = larger(divide_up(part, geometry->lanes), larger(least, 1));
-    piece = smaller(round_up(piece, PIECE_ALIGNMENT), geometry->slot_bytes);
+void geometry_cut_for_lanes(const geometry *geometry, const schedule *steps, collective_work *work)
+{
+    const mailbox_shape *shape = &geometry->mailboxes.direct[MAILBOX_COLLECTIVE];
+    size_t most = smaller(shape->slot_bytes / steps->message_cells,
+                          geometry->mailboxes.scratch_bytes / larger(steps->scratch_cells, 1));
+    size_t part = divide_up(work->segment_bytes, steps->parts);
+    /* In an alltoallv, a rank knows only its own segments. */
+    size_t known = work->extents ? SIZE_MAX / 2 : part;
+    work->piece_bytes =
+        cut(known, shape->lanes, geometry->has_proxy ? PROXY_PIECE_MIN : PIECE_MIN, most);
+    work->lanes = (uint16_t)clamp(divide_up(part, work->piece_bytes), 1, shape->lanes);
+}
 
-    size_t lanes = larger(smaller(divide_up(part, piece), geometry->lanes), 1);
-    size_t blocks = smaller(lanes, geometry->blocks);
-    return (launch_shape){.blocks = (uint32_t)blocks,
-                          .threads = (uint32_t)(divide_up(lanes, blocks) * LANE_THREADS),
-                          .algorithm = is_one_shot ? ALLREDUCE_ONE_SHOT : ALLREDUCE_TWO_SHOT,
-                          .lanes = (uint32_t)lanes,
-                          .piece_bytes = (uint32_t)piece};
+uint32_t geometry_copy_piece(const geometry *geometry, const schedule *steps,
+                             uint64_t segment_bytes)
+{
+    return cut(divide_up(segment_bytes, steps->parts), 1, 0,
+               geometry->copy_slot_bytes / steps->message_cells);
+}
+
+uint32_t geometry_transfer_piece(const mailbox_shape *shape, bool is_proxied, uint64_t bytes)
+{
+    return cut(bytes, shape->lanes, is_proxied ? PROXY_PIECE_MIN : PIECE_MIN, shape->slot_bytes);
+}
+
+grid geometry_lane_grid(const geometry *geometry, uint32_t lanes)
+{
+    size_t blocks = larger(smaller(lanes, geometry->blocks), divide_up(lanes, LANES_PER_BLOCK));
+    return (grid){(uint32_t)blocks, (uint32_t)(divide_up(lanes, blocks) * LANE_THREADS)};
 }

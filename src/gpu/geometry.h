@@ -1,47 +1,43 @@
-/* How the staging memory is laid out, and which kernel runs an operation in what shape. Pure
+/* How a communicator's GPU memory is laid out, and how an operation is spread over the GPU. Pure
  * functions of values that are the same at every rank. */
 #pragma once
 
-#include "kernels/layout.h"
+#include "kernels/work.h"
 
-/* A rank's staging memory: its kernel_tables, its packet area, then a mailbox from each peer. */
-typedef struct staging_layout {
-    size_t packets_offset;
-    uint32_t packet_capacity;
-    size_t mailboxes_offset;
-    size_t mailbox_bytes;
-    size_t total_bytes;
-} staging_layout;
-
-staging_layout geometry_staging(int size);
-size_t geometry_mailbox_offset(const staging_layout *layout, int receiver, int sender);
-
+/* A rank's staging memory holds its kernel_state, then each of the areas named here. */
 typedef struct geometry {
     int size;
     uint32_t blocks;
     bool has_proxy; /* does any pair of ranks use it? */
+    uint32_t packets_offset;
     uint32_t packet_capacity;
-    uint32_t lanes;
-    uint32_t slot_bytes;
-    uint32_t slots_offset;
+    mailbox_map mailboxes; /* but for `proxied` and `proxy_memory` */
+    uint32_t copy_slots_offset;
+    uint32_t copy_slot_bytes; /* 0 without the copy engine */
+    uint32_t staging_bytes;
 } geometry;
 
-/* The most lanes that a communicator with a proxy has: the network is slower than a few of them. */
+/* The most lanes in a mailbox of the proxy: the network is slower than a few of them. */
 #define PROXY_LANES_MAX 8
 
-/* chunk_max is the most that the links carry at once. */
-geometry geometry_make(int size, uint32_t blocks, bool has_proxy, size_t chunk_max);
-/* What a mailbox needs, which is at most staging_layout.mailbox_bytes. */
-size_t geometry_mailbox_bytes(const geometry *geometry);
+geometry geometry_make(int size, uint32_t blocks, bool has_copy_engine);
+/* It keeps the staging memory's size. chunk_max is the most that the links carry at once. */
+void geometry_add_proxy(geometry *geometry, size_t chunk_max);
 
-typedef struct launch_shape {
-    bool uses_packets;
+typedef struct grid {
     uint32_t blocks;
     uint32_t threads;
-    /* For the schedule kernel: */
-    schedule_algorithm algorithm;
-    uint32_t lanes;
-    uint32_t piece_bytes;
-} launch_shape;
+} grid;
 
-launch_shape geometry_shape(const geometry *geometry, size_t bytes);
+/* The mode is PACKETS_NONE if the collective is too large for packets, or has no direct form. */
+packet_plan geometry_plan_packets(const geometry *geometry, int rank,
+                                  const op_signature *signature);
+grid geometry_packet_grid(const geometry *geometry, const packet_plan *plan);
+
+/* Sets piece_bytes and lanes, given segment_bytes and extents. */
+void geometry_cut_for_lanes(const geometry *geometry, const schedule *steps, collective_work *work);
+/* The copy engine's piece. */
+uint32_t geometry_copy_piece(const geometry *geometry, const schedule *steps,
+                             uint64_t segment_bytes);
+uint32_t geometry_transfer_piece(const mailbox_shape *shape, bool is_proxied, uint64_t bytes);
+grid geometry_lane_grid(const geometry *geometry, uint32_t lanes);

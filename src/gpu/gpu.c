@@ -2,10 +2,12 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "gpu/launcher.h"
-#include "gpu/program.h"
+#include "gpu/placement.h"
+#include "gpu/signals.h"
 #include "gpu/staging.h"
 #include "util/log.h"
 #include "util/refusal.h"
@@ -13,15 +15,25 @@
 
 static_assert(RANKS_MAX <= KERNEL_RANKS_MAX, "a kernel keeps its peers in 64-bit sets");
 
-#define DRAIN_POLL (20 * MILLISECOND)
+#define DRAIN_POLL_MAX (250 * MILLISECOND)
+
+enum {
+    SHARED_STAGING,
+    SHARED_SIGNALS
+};
 
 struct gpu {
     gpu_plan plan;
+    const roster *roster;
     device *device;
     staging staging;
     pinned *page;
     pinned *proxy_memory;
+    int signal_fd;
+    size_t signal_offset;
+    const pinned *signal_pages[RANKS_MAX];
     tracker tracker;
+    copy_engine copier;
     launcher launcher;
     abort_part abort_part;
 };
@@ -30,8 +42,11 @@ struct gpu {
 
 static void halt(abort_part *part, const belay_failure *failure)
 {
-    (void)failure;
-    tracker_halt(&container_of(part, gpu, abort_part)->tracker);
+    gpu *gpu = container_of(part, struct gpu, abort_part);
+    tracker_halt(&gpu->tracker);
+    /* After an orderly close, a slower peer must still be able to trust what it has been sent. */
+    if (failure || tracker_has_pending(&gpu->tracker))
+        copy_engine_halt(&gpu->copier);
 }
 
 static bool is_quiet(abort_part *part)
@@ -39,7 +54,7 @@ static bool is_quiet(abort_part *part)
     return tracker_is_quiet(&container_of(part, gpu, abort_part)->tracker);
 }
 
-static bool can_be_freed(const gpu *gpu)
+static bool can_be_freed(gpu *gpu)
 {
     return tracker_is_drained(&gpu->tracker) && !atomic_load(&gpu->tracker.is_checking);
 }
@@ -47,20 +62,22 @@ static bool can_be_freed(const gpu *gpu)
 static void free_once_drained(void *arg)
 {
     gpu *gpu = arg;
-    while (!can_be_freed(gpu)) {
-        nanosleep(&(struct timespec){.tv_nsec = DRAIN_POLL}, NULL);
-        tracker_check_health(&gpu->tracker);
+    for (nanos delay = MILLISECOND; !can_be_freed(gpu);
+         delay = nanos_min(2 * delay, DRAIN_POLL_MAX)) {
+        nanosleep(&(struct timespec){.tv_nsec = delay}, NULL);
+        if (tracker_has_pending(&gpu->tracker))
+            tracker_check_health(&gpu->tracker);
     }
-    tracker_retire_all(&gpu->tracker);
     device_enter(gpu->device);
+    launcher_free(&gpu->launcher);
+    tracker_free(&gpu->tracker);
     staging_free(&gpu->staging);
     device_return_pinned(gpu->device, gpu->page);
     device_return_pinned(gpu->device, gpu->proxy_memory);
-    free(gpu->tracker.proxy);
     free(gpu);
 }
 
-/* Kernels that are still queued behind other work will read their page, whenever that is. */
+/* Kernels that are queued behind other work, or are in a graph, will read their page some day. */
 static void reclaim(abort_part *part)
 {
     gpu *gpu = container_of(part, struct gpu, abort_part);
@@ -75,17 +92,16 @@ void gpu_release_stream(gpu *gpu)
 
 bool gpu_is_flushed(const gpu *gpu)
 {
-    return atomic_load(&gpu->tracker.flushed) == atomic_load(&gpu->tracker.launched);
+    return !atomic_load(&gpu->tracker.has_backlog);
 }
 
 /* ---- Set-up ---- */
 
-belay_status gpu_new(const gpu_plan *plan, gpu **made)
+belay_status gpu_new(const gpu_plan *plan, rank_card *card, gpu **made)
 {
     gpu *gpu = calloc(1, sizeof *gpu);
     if (!gpu)
         return refuse_errno("allocate the GPU's state");
-    gpu->plan = *plan;
     belay_status status = device_open(plan->device, &gpu->device);
     if (status == BELAY_OK)
         status = device_take_pinned(gpu->device, sizeof(kernel_page), &gpu->page);
@@ -94,152 +110,157 @@ belay_status gpu_new(const gpu_plan *plan, gpu **made)
         return status;
     }
 
+    gpu->plan = *plan;
+    gpu->signal_fd = -1;
     gpu->tracker = (tracker){.scope = plan->scope,
                              .device = gpu->device,
                              .rank = plan->rank,
                              .page = (kernel_page *)(void *)gpu->page->host};
     tracker_init(&gpu->tracker);
+    gpu->launcher.tracker = &gpu->tracker;
+    gpu->launcher.order.tracker = &gpu->tracker;
+    gpu->launcher.order.page = gpu->page->address;
+    pthread_mutex_init(&gpu->launcher.turn, NULL);
     gpu->abort_part = (abort_part){.halt = halt, .is_quiet = is_quiet, .reclaim = reclaim};
     abort_add(plan->scope, &gpu->abort_part);
 
-    status = staging_allocate(&gpu->staging, gpu->device, plan->rank, plan->size);
+    card->gpu_blocks = (uint32_t)plan->blocks;
+    card->gpu_engine = (uint8_t)plan->preferred_engine;
+    card->gpu_p2p = plan->p2p;
+    card->gpu_has_mps = gpu->device->has_mps;
+    memcpy(card->gpu_uuid, gpu->device->uuid.bytes, sizeof card->gpu_uuid);
+    *made = gpu;
+    return BELAY_OK;
+}
+
+belay_status gpu_allocate(gpu *gpu, const roster *roster)
+{
+    geometry *geometry = &gpu->launcher.planner.geometry;
+    mover mover = placement_mover(roster);
+    *geometry =
+        geometry_make(roster->size, placement_blocks(roster), mover != MOVER_WAITING_KERNELS);
+    gpu->roster = roster;
+    gpu->copier.device = gpu->device;
+    gpu->copier.geometry = geometry;
+    gpu->copier.rank = roster->rank;
+    gpu->copier.uses_memcpy = mover == MOVER_STREAM_COPIES;
+
+    belay_status status = device_enter(gpu->device);
     if (status == BELAY_OK)
-        *made = gpu;
+        status = staging_allocate(&gpu->staging, gpu->device, roster->rank, roster->size,
+                                  geometry->staging_bytes);
+    if (status == BELAY_OK && geometry->copy_slot_bytes)
+        status = signals_take(gpu->device, (size_t)roster->size * sizeof(copy_signals),
+                              &gpu->signal_fd, &gpu->signal_offset);
     return status;
 }
 
-int gpu_shared_fd(const gpu *gpu)
+void gpu_shared_fds(const gpu *gpu, int fds[GPU_SHARED_FDS])
 {
-    return gpu->staging.fd;
+    fds[SHARED_STAGING] = gpu->staging.fd;
+    fds[SHARED_SIGNALS] = gpu->signal_fd;
 }
 
-bool gpu_map_neighbours(gpu *gpu, const roster *roster, const int *fds)
+static belay_status map_neighbour(gpu *gpu, int peer, const int fds[GPU_SHARED_FDS])
 {
+    bool is_self = peer == gpu->plan.rank;
+    belay_status status =
+        is_self ? BELAY_OK
+                : staging_map_peer(&gpu->staging, gpu->device, peer, fds[SHARED_STAGING]);
+    if (status == BELAY_OK && gpu->signal_fd >= 0)
+        status = signals_map(gpu->device, is_self ? gpu->signal_fd : fds[SHARED_SIGNALS],
+                             &gpu->signal_pages[peer]);
+    return status;
+}
+
+/* The word is 0 for a failure, or 1 + where this rank's signals are in its page. */
+uint64_t gpu_map_neighbours(gpu *gpu, const int (*fds)[GPU_SHARED_FDS])
+{
+    const roster *roster = gpu->roster;
+    if (!gpu->plan.p2p)
+        return 0;
+
     belay_status status = device_enter(gpu->device);
     for (int peer = 0; peer < roster->size && status == BELAY_OK; peer++) {
-        if (peer == roster->rank || !roster_are_neighbours(roster, roster->rank, peer))
-            continue;
-        status = staging_map_peer(&gpu->staging, gpu->device, peer, fds[peer]);
+        if (roster_are_neighbours(roster, roster->rank, peer) && roster->cards[peer].gpu_p2p)
+            status = map_neighbour(gpu, peer, fds[peer]);
         if (status != BELAY_OK)
-            log_line(LOG_WARN, "rank %d goes through host memory to reach rank %d: %s",
+            log_line(LOG_WARN, "rank %d goes through host memory, because of rank %d: %s",
                      roster->rank, peer, refusal_reason());
     }
-    return status == BELAY_OK;
-}
-
-static uint64_t peers_behind_proxy(const roster *roster, const uint64_t *has_mapped)
-{
-    int rank = roster->rank;
-    uint64_t peers = 0;
-    for (int peer = 0; peer < roster->size; peer++)
-        if (peer != rank &&
-            !(roster_are_neighbours(roster, rank, peer) && has_mapped[rank] && has_mapped[peer]))
-            peers |= UINT64_C(1) << peer;
-    return peers;
-}
-
-static uint32_t fewest_blocks(const roster *roster)
-{
-    uint32_t blocks = UINT32_MAX;
-    for (int rank = 0; rank < roster->size; rank++)
-        if (roster->cards[rank].gpu_blocks < blocks)
-            blocks = roster->cards[rank].gpu_blocks;
-    return blocks;
+    return status == BELAY_OK ? 1 + gpu->signal_offset : 0;
 }
 
 static belay_status start_proxy(gpu *gpu, links *links, uint64_t proxied)
 {
-    const geometry *geometry = &gpu->launcher.geometry;
-    belay_status status =
-        device_take_pinned(gpu->device, proxy_memory_bytes(geometry, proxied), &gpu->proxy_memory);
+    geometry *geometry = &gpu->launcher.planner.geometry;
+    geometry_add_proxy(geometry, links_chunk_max(links));
+    mailbox_map *map = &geometry->mailboxes;
+    size_t bytes = (size_t)map->proxy_stride * (size_t)__builtin_popcountll(proxied);
+    belay_status status = device_take_pinned(gpu->device, bytes, &gpu->proxy_memory);
     if (status != BELAY_OK)
         return status;
-    gpu->tracker.proxy =
-        proxy_new(gpu->plan.scope, links, geometry, proxied, gpu->proxy_memory->host);
+
+    map->proxied = proxied;
+    map->proxy_memory = device_pointer(gpu->proxy_memory->address);
+    gpu->tracker.proxy = proxy_new(gpu->plan.scope, links, map, gpu->proxy_memory->host);
     return gpu->tracker.proxy ? BELAY_OK : refuse_errno("allocate the GPU's proxy");
 }
 
-static peer_mailboxes mailboxes_of(const gpu *gpu, uint64_t proxied, int peer)
+static belay_status start_copy_engine(gpu *gpu, const uint64_t *words)
 {
-    const staging *staging = &gpu->staging;
-    const geometry *geometry = &gpu->launcher.geometry;
-    int rank = gpu->plan.rank;
-    CUdeviceptr in =
-        staging_of(staging, rank) + geometry_mailbox_offset(&staging->layout, rank, peer);
-    CUdeviceptr out =
-        staging_of(staging, peer) + geometry_mailbox_offset(&staging->layout, peer, rank);
-    if (proxied >> peer & 1) {
-        in = gpu->proxy_memory->address + proxy_inbox_offset(geometry, proxied, peer);
-        out = in + geometry_mailbox_bytes(geometry);
+    int size = gpu->roster->size;
+    for (int rank = 0; rank < size; rank++) {
+        if (words[rank] - 1 > SIGNAL_PAGE_BYTES - (size_t)size * sizeof(copy_signals))
+            return refuse(BELAY_ERR_INTERNAL, "the signals of rank %d are outside its page", rank);
+        gpu->copier.signals[rank] = gpu->signal_pages[rank]->address + words[rank] - 1;
     }
-    return (peer_mailboxes){device_pointer(in), device_pointer(out)};
-}
+    char *own = gpu->signal_pages[gpu->plan.rank]->host + gpu->signal_offset;
+    copy_engine_start(&gpu->copier, (copy_signals *)(void *)own);
 
-static belay_status upload_tables(const gpu *gpu, uint64_t proxied)
-{
-    const gpu_plan *plan = &gpu->plan;
-    kernel_tables *tables = calloc(1, sizeof *tables);
-    if (!tables)
-        return refuse_errno("allocate the kernels' tables");
-
-    belay_status status = BELAY_OK;
-    for (int peer = 0; peer < plan->size; peer++)
-        if (peer != plan->rank)
-            tables->mailboxes[peer] = mailboxes_of(gpu, proxied, peer);
-    for (schedule_algorithm each = 0; each < ALGORITHM_COUNT && status == BELAY_OK; each++)
-        status = program_make(each, plan->rank, plan->size, &tables->programs[each]);
-
-    if (status == BELAY_OK) {
-        CUstream stream = gpu->device->stream;
-        CUresult result = cuda.cuMemcpyHtoDAsync(staging_of(&gpu->staging, plan->rank), tables,
-                                                 offsetof(kernel_tables, counters), stream);
-        if (result == CUDA_SUCCESS)
-            result = cuda.cuStreamSynchronize(stream);
-        status = driver_check(result, "copy the kernels' tables to the GPU");
-    }
-    free(tables);
-    return status;
-}
-
-static void prepare_launcher(gpu *gpu)
-{
-    const staging *staging = &gpu->staging;
     launcher *launcher = &gpu->launcher;
-    void *tables = device_pointer(staging_of(staging, gpu->plan.rank));
-    kernel_op op = {.state = tables,
-                    .page = device_pointer(gpu->page->address),
-                    .holds = gpu->plan.hold_on_failure,
-                    .rank = gpu->plan.rank,
-                    .size = gpu->plan.size};
-
-    launcher->tracker = &gpu->tracker;
-    launcher->done_word = gpu->page->address + offsetof(kernel_page, done);
-    launcher->previous_stream_id = ~0ULL;
-    launcher->packets =
-        (packet_args){.op = op,
-                      .areas = device_pointer(staging->base + staging->layout.packets_offset),
-                      .area_stride = staging->layout.total_bytes,
-                      .capacity = staging->layout.packet_capacity};
-    launcher->lanes = (schedule_args){.op = op,
-                                      .tables = tables,
-                                      .slot_bytes = launcher->geometry.slot_bytes,
-                                      .slots_offset = launcher->geometry.slots_offset};
+    launcher->copier = &gpu->copier;
+    CUstream aside;
+    belay_status status =
+        driver_check(cuda.cuStreamCreate(&aside, CU_STREAM_NON_BLOCKING), "make a stream");
+    return status == BELAY_OK ? order_look_up(&launcher->order, aside, &launcher->aside) : status;
 }
 
-belay_status gpu_attach(gpu *gpu, const roster *roster, const uint64_t *has_mapped, ledger *ledger,
-                        links *links)
+static kernel_context context_of(const gpu *gpu)
 {
-    /* If any pair needs the proxy, every rank is in such a pair: so all choose one geometry. */
-    uint64_t proxied = peers_behind_proxy(roster, has_mapped);
-    gpu->launcher.geometry =
-        geometry_make(roster->size, fewest_blocks(roster), proxied != 0, links_chunk_max(links));
+    const geometry *geometry = &gpu->launcher.planner.geometry;
+    return (kernel_context){.state = device_pointer(staging_of(&gpu->staging, gpu->plan.rank)),
+                            .page = device_pointer(gpu->page->address),
+                            .staging = device_pointer(gpu->staging.base),
+                            .staging_stride = geometry->staging_bytes,
+                            .packets_offset = geometry->packets_offset,
+                            .packet_capacity = geometry->packet_capacity,
+                            .rank = (int16_t)gpu->plan.rank,
+                            .size = (int16_t)geometry->size,
+                            .holds = gpu->plan.hold_on_failure};
+}
+
+belay_status gpu_attach(gpu *gpu, const uint64_t *words, ledger *ledger, links *links)
+{
+    const roster *roster = gpu->roster;
+    planner *planner = &gpu->launcher.planner;
     gpu->tracker.ledger = ledger;
-    prepare_launcher(gpu);
+    placement_islands(roster, words, planner->islands);
+    planner->topology = (topology){roster->rank, roster->size, planner->islands, true};
+
+    /* If any pair needs the proxy, every rank is in such a pair: so all choose one geometry. */
+    uint64_t proxied = 0;
+    for (int peer = 0; peer < roster->size; peer++)
+        proxied |= (uint64_t)(planner->islands[peer] != planner->islands[roster->rank]) << peer;
 
     belay_status status = device_enter(gpu->device);
     if (status == BELAY_OK && proxied)
         status = start_proxy(gpu, links, proxied);
-    return status == BELAY_OK ? upload_tables(gpu, proxied) : status;
+    else if (status == BELAY_OK && planner->geometry.copy_slot_bytes)
+        status = start_copy_engine(gpu, words);
+    planner->header =
+        (launch_header){.context = context_of(gpu), .mailboxes = planner->geometry.mailboxes};
+    return status;
 }
 
 engine_part *gpu_part(gpu *gpu)
@@ -249,9 +270,11 @@ engine_part *gpu_part(gpu *gpu)
 
 /* ---- Posting ---- */
 
-belay_status gpu_begin_post(gpu *gpu, void *stream)
+belay_status gpu_begin_post(gpu *gpu, const posted_op *ops, size_t count, bool *is_captured)
 {
-    return launcher_begin(&gpu->launcher, stream);
+    belay_status status = launcher_begin(&gpu->launcher, ops, count);
+    *is_captured = status == BELAY_OK && gpu->launcher.stream.capture;
+    return status;
 }
 
 void gpu_cancel_post(gpu *gpu)
@@ -259,16 +282,16 @@ void gpu_cancel_post(gpu *gpu)
     launcher_cancel(&gpu->launcher);
 }
 
-void gpu_note_posted(gpu *gpu, nanos now)
+void gpu_note_posted(gpu *gpu, const posted_op *const *entered, nanos now)
 {
-    gpu->launcher.launch = tracker_add_launch(&gpu->tracker, now);
+    launcher_note_posted(&gpu->launcher, entered, now);
     if (gpu->tracker.proxy)
         engine_nudge(gpu->plan.engine, now);
     else
         engine_nudge_lazily(gpu->plan.engine, now);
 }
 
-void gpu_launch(gpu *gpu, const posted_op *op)
+void gpu_launch(gpu *gpu)
 {
-    launcher_launch(&gpu->launcher, op);
+    launcher_launch(&gpu->launcher);
 }

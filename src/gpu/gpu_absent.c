@@ -16,23 +16,26 @@ belay_status gpu_describe(int device, belay_device_info *info)
     return gpu_check_driver();
 }
 
-belay_status gpu_new(const gpu_plan *plan, gpu **made)
+belay_status gpu_new(const gpu_plan *plan, rank_card *card, gpu **made)
 {
     return gpu_check_driver();
 }
 
-int gpu_shared_fd(const gpu *gpu)
+belay_status gpu_allocate(gpu *gpu, const roster *roster)
 {
-    return -1;
+    return gpu_check_driver();
 }
 
-bool gpu_map_neighbours(gpu *gpu, const roster *roster, const int *fds)
+void gpu_shared_fds(const gpu *gpu, int fds[GPU_SHARED_FDS])
 {
-    return false;
 }
 
-belay_status gpu_attach(gpu *gpu, const roster *roster, const uint64_t *has_mapped, ledger *ledger,
-                        links *links)
+uint64_t gpu_map_neighbours(gpu *gpu, const int (*fds)[GPU_SHARED_FDS])
+{
+    return 0;
+}
+
+belay_status gpu_attach(gpu *gpu, const uint64_t *words, ledger *ledger, links *links)
 {
     return gpu_check_driver();
 }
@@ -42,7 +45,7 @@ engine_part *gpu_part(gpu *gpu)
     return NULL;
 }
 
-belay_status gpu_begin_post(gpu *gpu, void *stream)
+belay_status gpu_begin_post(gpu *gpu, const posted_op *ops, size_t count, bool *is_captured)
 {
     return gpu_check_driver();
 }
@@ -51,11 +54,11 @@ void gpu_cancel_post(gpu *gpu)
 {
 }
 
-void gpu_note_posted(gpu *gpu, nanos now)
+void gpu_note_posted(gpu *gpu, const posted_op *const *entered, nanos now)
 {
 }
 
-void gpu_launch(gpu *gpu, const posted_op *op)
+void gpu_launch(gpu *gpu)
 {
 }
 

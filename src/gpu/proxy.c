@@ -6,14 +6,19 @@
 /* A pass copies about this much, in each direction. */
 #define PASS_BYTES ((size_t)512 << 10)
 
-/* All lanes share one channel. So that one lane cannot block it, a message is sent only when the
- * peer's mailbox has room. Each chunk's tag says how much of its lane the sender's kernel has
- * consumed; a chunk that says nothing else is a receipt. */
+/* All lanes share one channel of the link. So that none can block it, a message is sent only when
+ * the peer's mailbox has room. Each chunk's tag names its lane, and says how much of that the
+ * sender's kernel has consumed; a chunk that says nothing else is a receipt. */
 #define TAG_LANE_MASK UINT64_C(0xffff)
 #define TAG_RECEIPT (UINT64_C(1) << 16)
 #define TAG_CONSUMED_SHIFT 32
 
 typedef struct proxy_lane {
+    mailbox_lane *in;
+    mailbox_lane *out;
+    char *in_slots;
+    char *out_slots;
+    size_t slot_bytes;
     uint32_t forwarded;
     uint32_t delivered;
     uint32_t peer_consumed;
@@ -22,61 +27,53 @@ typedef struct proxy_lane {
 
 typedef struct proxy_peer {
     int rank;
-    char *inbox;
-    char *outbox;
-    proxy_lane lanes[PROXY_LANES_MAX];
+    proxy_lane lanes[MAILBOX_KINDS * PROXY_LANES_MAX]; /* of one mailbox after the other */
 } proxy_peer;
 
 struct proxy {
     abort_scope *scope;
     links *links;
-    geometry geometry;
     bool has_backlog;
     size_t bytes_left; /* of this pass */
     unsigned turn;
+    unsigned lane_count;
     unsigned peer_count;
     proxy_peer peers[];
 };
 
-size_t proxy_memory_bytes(const geometry *geometry, uint64_t peers)
+static unsigned find_lanes(const mailbox_map *map, char *memory, proxy_lane *lanes)
 {
-    return 2 * geometry_mailbox_bytes(geometry) * (size_t)__builtin_popcountll(peers);
+    unsigned count = 0;
+    for (const mailbox_shape *shape = map->proxy; shape < map->proxy + MAILBOX_KINDS; shape++) {
+        char *inbox = memory + shape->offset;
+        for (uint32_t lane = 0; lane < shape->lanes; lane++) {
+            char *words = inbox + lane * sizeof(mailbox_lane);
+            char *slots = inbox + shape->lanes * sizeof(mailbox_lane) +
+                          (size_t)lane * RING_SLOTS * shape->slot_bytes;
+            lanes[count++] = (proxy_lane){.in = (void *)words,
+                                          .out = (void *)(words + shape->bytes),
+                                          .in_slots = slots,
+                                          .out_slots = slots + shape->bytes,
+                                          .slot_bytes = shape->slot_bytes};
+        }
+    }
+    return count;
 }
 
-size_t proxy_inbox_offset(const geometry *geometry, uint64_t peers, int peer)
+proxy *proxy_new(abort_scope *scope, links *links, const mailbox_map *map, char *memory)
 {
-    return proxy_memory_bytes(geometry, peers & ((UINT64_C(1) << peer) - 1));
-}
-
-proxy *proxy_new(abort_scope *scope, links *links, const geometry *geometry, uint64_t peers,
-                 char *memory)
-{
-    size_t count = (size_t)__builtin_popcountll(peers);
+    size_t count = (size_t)__builtin_popcountll(map->proxied);
     proxy *proxy = calloc(1, sizeof *proxy + count * sizeof(proxy_peer));
     if (!proxy)
         return NULL;
 
-    *proxy = (struct proxy){.scope = scope, .links = links, .geometry = *geometry};
-    for (int rank = 0; rank < geometry->size; rank++) {
-        if (!(peers >> rank & 1))
-            continue;
+    *proxy = (struct proxy){.scope = scope, .links = links};
+    for (uint64_t peers = map->proxied; peers; peers &= peers - 1, memory += map->proxy_stride) {
         proxy_peer *peer = &proxy->peers[proxy->peer_count++];
-        peer->rank = rank;
-        peer->inbox = memory + proxy_inbox_offset(geometry, peers, rank);
-        peer->outbox = peer->inbox + geometry_mailbox_bytes(geometry);
+        peer->rank = __builtin_ctzll(peers);
+        proxy->lane_count = find_lanes(map, memory, peer->lanes);
     }
     return proxy;
-}
-
-static mailbox_lane *words_of(char *mailbox, uint32_t lane)
-{
-    return (mailbox_lane *)(void *)mailbox + lane;
-}
-
-static char *slot_of(const proxy *proxy, char *mailbox, uint32_t lane, uint32_t message)
-{
-    return mailbox + proxy->geometry.slots_offset +
-           (size_t)(lane * RING_SLOTS + message % RING_SLOTS) * proxy->geometry.slot_bytes;
 }
 
 static void spend(proxy *proxy, size_t bytes)
@@ -93,14 +90,13 @@ static bool send_chunk(proxy *proxy, proxy_peer *peer, uint32_t lane, const slot
     if (!room)
         return false;
 
-    state->reported = __atomic_load_n(&words_of(peer->outbox, lane)->consumed, __ATOMIC_ACQUIRE);
+    state->reported = __atomic_load_n(&state->out->consumed, __ATOMIC_ACQUIRE);
     chunk_label header = {.tag = lane | (uint64_t)state->reported << TAG_CONSUMED_SHIFT};
     if (label) {
         header.signature = label->signature;
-        memcpy(room, slot_of(proxy, peer->outbox, lane, state->forwarded), bytes);
+        memcpy(room, state->out_slots + state->forwarded % RING_SLOTS * state->slot_bytes, bytes);
         /* Release: the kernel overwrites the slot once it sees this. */
-        __atomic_store_n(&words_of(peer->inbox, lane)->consumed, ++state->forwarded,
-                         __ATOMIC_RELEASE);
+        __atomic_store_n(&state->in->consumed, ++state->forwarded, __ATOMIC_RELEASE);
     } else {
         header.tag |= TAG_RECEIPT;
     }
@@ -112,7 +108,7 @@ static bool send_chunk(proxy *proxy, proxy_peer *peer, uint32_t lane, const slot
 static bool forward(proxy *proxy, proxy_peer *peer, uint32_t lane)
 {
     proxy_lane *state = &peer->lanes[lane];
-    mailbox_lane *out = words_of(peer->outbox, lane);
+    mailbox_lane *out = state->out;
     /* Acquire: the kernel released it after the slot and the label. */
     uint32_t sent = __atomic_load_n(&out->sent, __ATOMIC_ACQUIRE);
 
@@ -131,7 +127,7 @@ static bool forward(proxy *proxy, proxy_peer *peer, uint32_t lane)
 static bool deliver(proxy *proxy, proxy_peer *peer, const link_chunk *chunk)
 {
     uint32_t lane = (uint32_t)(chunk->label.tag & TAG_LANE_MASK);
-    if (lane >= proxy->geometry.lanes || chunk->bytes > proxy->geometry.slot_bytes)
+    if (lane >= proxy->lane_count || chunk->bytes > peer->lanes[lane].slot_bytes)
         return false;
     proxy_lane *state = &peer->lanes[lane];
     state->peer_consumed = (uint32_t)(chunk->label.tag >> TAG_CONSUMED_SHIFT);
@@ -140,8 +136,9 @@ static bool deliver(proxy *proxy, proxy_peer *peer, const link_chunk *chunk)
     if (state->delivered - state->reported >= RING_SLOTS)
         return false;
 
-    mailbox_lane *in = words_of(peer->inbox, lane);
-    memcpy(slot_of(proxy, peer->inbox, lane, state->delivered), chunk->data, chunk->bytes);
+    mailbox_lane *in = state->in;
+    memcpy(state->in_slots + state->delivered % RING_SLOTS * state->slot_bytes, chunk->data,
+           chunk->bytes);
     in->labels[state->delivered % RING_SLOTS] = (slot_label){chunk->label.signature, chunk->bytes};
     /* Release: the signal comes after every byte that it covers. */
     __atomic_store_n(&in->sent, ++state->delivered, __ATOMIC_RELEASE);
@@ -178,9 +175,9 @@ bool proxy_poll(proxy *proxy)
     proxy->bytes_left = PASS_BYTES;
     proxy->has_backlog = false;
     for (unsigned i = 0; i < proxy->peer_count; i++)
-        for (uint32_t lane = 0; lane < proxy->geometry.lanes; lane++)
+        for (uint32_t lane = 0; lane < proxy->lane_count; lane++)
             moved |= forward(proxy, &proxy->peers[(turn + i) % proxy->peer_count],
-                             (turn + lane) % proxy->geometry.lanes);
+                             (turn + lane) % proxy->lane_count);
     return moved;
 }
 

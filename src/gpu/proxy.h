@@ -8,14 +8,9 @@
 
 typedef struct proxy proxy;
 
-/* `peers` has a bit for each rank that it serves. */
-size_t proxy_memory_bytes(const geometry *geometry, uint64_t peers);
-/* Where in that memory the kernel reads a peer's messages; it writes its own just behind. */
-size_t proxy_inbox_offset(const geometry *geometry, uint64_t peers, int peer);
-
-/* `memory` is zeroed. NULL if memory is short; free it with free(). */
-proxy *proxy_new(abort_scope *scope, links *links, const geometry *geometry, uint64_t peers,
-                 char *memory);
+/* `memory` is where the host sees the map's proxy_memory, zeroed. NULL if memory is short; free it
+ * with free(). */
+proxy *proxy_new(abort_scope *scope, links *links, const mailbox_map *map, char *memory);
 /* A bounded pass; true if it moved something. */
 bool proxy_poll(proxy *proxy);
 /* Did the last pass leave a message unsent? */

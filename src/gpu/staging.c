@@ -13,7 +13,7 @@ static CUmemLocation location_of(const device *device)
 static CUresult map(staging *staging, const device *device, int rank,
                     CUmemGenericAllocationHandle handle)
 {
-    size_t bytes = staging->layout.total_bytes;
+    size_t bytes = staging->bytes;
     CUresult result = cuda.cuMemMap(staging_of(staging, rank), bytes, 0, handle, 0);
     cuda.cuMemRelease(handle);
     if (result != CUDA_SUCCESS)
@@ -32,7 +32,7 @@ static CUresult create(staging *staging, const device *device, int rank)
                                           CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
                                       .location = location_of(device)};
     CUmemGenericAllocationHandle handle;
-    CUresult result = cuda.cuMemCreate(&handle, staging->layout.total_bytes, &properties, 0);
+    CUresult result = cuda.cuMemCreate(&handle, staging->bytes, &properties, 0);
     if (result != CUDA_SUCCESS)
         return result;
 
@@ -48,11 +48,10 @@ static CUresult create(staging *staging, const device *device, int rank)
     return map(staging, device, rank, handle);
 }
 
-belay_status staging_allocate(staging *staging, const device *device, int rank, int size)
+belay_status staging_allocate(staging *staging, const device *device, int rank, int size,
+                              size_t bytes)
 {
-    *staging = (struct staging){.layout = geometry_staging(size), .size = size, .fd = -1};
-    size_t bytes = staging->layout.total_bytes;
-
+    *staging = (struct staging){.bytes = bytes, .size = size, .fd = -1};
     CUresult result = cuda.cuMemAddressReserve(&staging->base, (size_t)size * bytes, 0, 0, 0);
     if (result == CUDA_SUCCESS)
         result = create(staging, device, rank);
@@ -78,7 +77,7 @@ void staging_free(staging *staging)
     if (!staging->base)
         return;
 
-    size_t bytes = staging->layout.total_bytes;
+    size_t bytes = staging->bytes;
     for (int rank = 0; rank < staging->size; rank++)
         if (staging->mapped >> rank & 1)
             cuda.cuMemUnmap(staging_of(staging, rank), bytes);

@@ -5,10 +5,9 @@
 #pragma once
 
 #include "gpu/device.h"
-#include "gpu/geometry.h"
 
 typedef struct staging {
-    staging_layout layout;
+    size_t bytes; /* of each rank's */
     int size;
     CUdeviceptr base;
     uint64_t mapped; /* a bit for each rank */
@@ -16,12 +15,13 @@ typedef struct staging {
 } staging;
 
 /* Allocates this rank's memory, zeroed. Free it also if this fails. */
-belay_status staging_allocate(staging *staging, const device *device, int rank, int size);
+belay_status staging_allocate(staging *staging, const device *device, int rank, int size,
+                              size_t bytes);
 belay_status staging_map_peer(staging *staging, const device *device, int peer, int fd);
 /* No kernel of this rank may use it any more. Unlike cudaFree, it waits for no other kernel. */
 void staging_free(staging *staging);
 
 static inline CUdeviceptr staging_of(const staging *staging, int rank)
 {
-    return staging->base + (size_t)rank * staging->layout.total_bytes;
+    return staging->base + (size_t)rank * staging->bytes;
 }

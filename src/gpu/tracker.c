@@ -1,5 +1,8 @@
 #include "gpu/tracker.h"
 
+#include <stdlib.h>
+
+#include "util/refusal.h"
 #include "util/thread.h"
 
 /* A GPU's store wakes no one, so the loop polls: soon after a change, then ever more slowly. */
@@ -15,10 +18,101 @@ static uint32_t read_word(const uint32_t *word)
     return __atomic_load_n(word, __ATOMIC_ACQUIRE);
 }
 
-bool tracker_has_finished(const tracker *tracker, uint32_t launch)
+static host_cell *cell_of(const launch *launch)
 {
-    return (int32_t)(read_word(&tracker->page->done) - launch) >= 0;
+    return &launch->tracker->page->cells[launch->cell];
 }
+
+bool tracker_has_finished(const tracker *tracker, uint32_t cell, uint32_t run)
+{
+    return (int32_t)(read_word(&tracker->page->cells[cell].done) - run) >= 0;
+}
+
+static bool has_finished(const launch *launch)
+{
+    return read_word(&cell_of(launch)->done) == launch->run;
+}
+
+static bool is_running(const launch *launch)
+{
+    uint32_t done = read_word(&cell_of(launch)->done);
+    return (int32_t)(read_word(&cell_of(launch)->started) - done) > 0;
+}
+
+/* ---- Launches ---- */
+
+static launch *take_spare(tracker *tracker)
+{
+    launch *taken = NULL;
+    pthread_mutex_lock(&tracker->lock);
+    list_node *node = list_take(&tracker->spare);
+    if (node) {
+        taken = container_of(node, launch, node);
+    } else if (tracker->cells_used < CELLS_MAX && (taken = malloc(sizeof *taken))) {
+        *taken = (launch){.tracker = tracker, .cell = tracker->cells_used++};
+        list_init(&taken->node);
+    }
+    pthread_mutex_unlock(&tracker->lock);
+    return taken;
+}
+
+belay_status tracker_take(tracker *tracker, size_t op_count, launch **taken)
+{
+    launch *spare = take_spare(tracker);
+    if (!spare)
+        return refuse(BELAY_ERR_NO_MEMORY,
+                      "no memory for a launch; a communicator can have %d in graphs and in flight",
+                      CELLS_MAX);
+    if (op_count > spare->op_capacity) {
+        free(spare->ops);
+        spare->ops = calloc(op_count, sizeof(const posted_op *));
+        spare->op_capacity = spare->ops ? op_count : 0;
+    }
+    if (!spare->ops) {
+        tracker_drop(spare);
+        return refuse(BELAY_ERR_NO_MEMORY, "no memory for a launch");
+    }
+
+    spare->run = read_word(&cell_of(spare)->done) + 1;
+    spare->op_count = op_count;
+    spare->copies = 0;
+    spare->ignores_halt = false;
+    spare->has_started = false;
+    *taken = spare;
+    return BELAY_OK;
+}
+
+static void drop_locked(launch *launch)
+{
+    tracker *tracker = launch->tracker;
+    if (!list_is_empty(&launch->node))
+        atomic_fetch_sub(&tracker->live, 1);
+    atomic_fetch_sub(&tracker->device->queue_entries, launch->entries);
+    launch->entries = 0;
+    list_remove(&launch->node);
+    list_append(&tracker->spare, &launch->node);
+}
+
+void tracker_drop(launch *launch)
+{
+    tracker *tracker = launch->tracker;
+    pthread_mutex_lock(&tracker->lock);
+    drop_locked(launch);
+    pthread_mutex_unlock(&tracker->lock);
+}
+
+void tracker_follow(tracker *tracker, launch *launch, bool is_captured, nanos now)
+{
+    __atomic_store_n(&cell_of(launch)->waiting_for, -1, __ATOMIC_RELAXED);
+    pthread_mutex_lock(&tracker->lock);
+    if (list_is_empty(&tracker->pending))
+        tracker->changed_at = now;
+    list_append(is_captured ? &tracker->captured : &tracker->pending, &launch->node);
+    atomic_fetch_add(&tracker->live, 1);
+    pthread_mutex_unlock(&tracker->lock);
+}
+
+/* ---- A broken context ---- */
 
 void tracker_check_health(tracker *tracker)
 {
@@ -37,7 +131,7 @@ static void check_on_worker(void *arg)
     atomic_store(&tracker->is_checking, false);
 }
 
-/* A broken context runs no kernel, so all that shows of it is that nothing changes. */
+/* It runs no kernel, so all that shows of it is that nothing changes. */
 static void check_if_stalled(tracker *tracker, nanos now)
 {
     if (now - nanos_max(tracker->changed_at, tracker->checked_at) < HEALTH_PERIOD ||
@@ -48,62 +142,128 @@ static void check_if_stalled(tracker *tracker, nanos now)
         atomic_store(&tracker->is_checking, false);
 }
 
-static void count_retired(tracker *tracker, uint32_t done)
+/* ---- Passes ---- */
+
+static int waiting_for(const launch *launch)
 {
-    uint32_t before = atomic_exchange(&tracker->retired, done);
-    atomic_fetch_sub(&tracker->device->launches, (int)(done - before));
+    return __atomic_load_n(&cell_of(launch)->waiting_for, __ATOMIC_RELAXED);
 }
 
-static void follow_kernels(tracker *tracker, uint32_t finished, uint32_t done, nanos now)
+static void note_running(ledger *ledger, launch *launch, nanos now)
+{
+    for (size_t i = 0; i < launch->op_count && !launch->has_started; i++)
+        ledger_note_started(ledger, launch->ops[i], now);
+    launch->has_started = true;
+
+    const posted_op *first = launch->ops[0];
+    if (!signature_is_transfer(&first->signature))
+        ledger_note_waiting(ledger, first, waiting_for(launch));
+    uint32_t copy = read_word(&cell_of(launch)->copies_done) + 1;
+    if (launch->copies)
+        ledger_note_copy(ledger, first, copy, copy <= launch->copies ? launch->copies : 0);
+}
+
+/* Returns whether any has finished. */
+static bool follow_pending(tracker *tracker, nanos now)
+{
+    bool any = false;
+    list_each_safe (node, &tracker->pending) {
+        launch *each = container_of(node, launch, node);
+        bool is_done = has_finished(each);
+        /* After that: a kernel gives up only after the halt, so one that is done has succeeded. */
+        bool is_healthy = !abort_is_halted(tracker->scope);
+        for (size_t i = 0; i < each->op_count && is_done && is_healthy; i++)
+            ledger_finish(tracker->ledger, each->ops[i], now);
+        if (is_done)
+            drop_locked(each);
+        else if (is_healthy && read_word(&cell_of(each)->started) == each->run)
+            note_running(tracker->ledger, each, now);
+        any |= is_done;
+    }
+    return any;
+}
+
+/* Of the replays that run now, the ledger keeps the deadline of the one that is due first. */
+static void follow_replays(tracker *tracker, nanos now)
+{
+    const replay *due = NULL;
+    list_each (node, &tracker->captured) {
+        launch *each = container_of(node, launch, node);
+        replay *latest = &each->replay;
+        uint32_t started = read_word(&cell_of(each)->started);
+        int32_t newer = (int32_t)(started - (each->run + (uint32_t)latest->number));
+        if (newer > 0 || (newer == 0 && !each->has_started)) {
+            each->has_started = true;
+            latest->number += (uint32_t)newer;
+            latest->since = tracker->changed_at = now;
+            __atomic_store_n(&cell_of(each)->waiting_for, -1, __ATOMIC_RELAXED);
+        }
+        if (!each->has_started || tracker_has_finished(tracker, each->cell, started))
+            continue;
+        latest->waiting_for = waiting_for(each);
+        if (!due || latest->since + latest->timeout < due->since + due->timeout)
+            due = latest;
+    }
+    if (due || tracker->shows_replay)
+        ledger_show_replay(tracker->ledger, due);
+    tracker->shows_replay = due != NULL;
+    tracker->scanned_at = now;
+}
+
+static void check_for_mismatch(tracker *tracker)
 {
     const kernel_page *page = tracker->page;
-    for (uint32_t i = 0; i < finished; i++)
-        ledger_finish(tracker->ledger, QUEUE_DEVICE, now);
-    if (!ledger_head(tracker->ledger, QUEUE_DEVICE) ||
-        (int32_t)(read_word(&page->started) - done) <= 0)
-        return;
-
-    ledger_note_started(tracker->ledger, QUEUE_DEVICE, now);
-    ledger_note_waiting(tracker->ledger, QUEUE_DEVICE,
-                        __atomic_load_n(&page->waiting_for, __ATOMIC_RELAXED));
     uint32_t mismatch = read_word(&page->mismatch);
-    if (mismatch)
-        signature_fail_mismatch(tracker->scope, tracker->rank, &page->own, (int)mismatch - 1,
-                                &page->theirs);
+    if (!mismatch)
+        return;
+    op_signature own = page->own;
+    if (signature_is_transfer(&own)) {
+        own.kind = OP_RECV;
+        own.root = mismatch - 1;
+        const posted_op *posted =
+            ledger_head(tracker->ledger, ledger_transfer_queue(true, OP_RECV, (int)mismatch - 1));
+        if (posted && signature_of_transfer(&posted->signature).count == own.count)
+            own = posted->signature;
+    }
+    signature_fail_mismatch(tracker->scope, tracker->rank, &own, (int)mismatch - 1, &page->theirs);
 }
 
-static bool is_idle(const tracker *tracker)
+static bool is_idle(tracker *tracker)
 {
-    uint32_t launched = atomic_load(&tracker->launched);
     if (abort_is_halted(tracker->scope))
-        return atomic_load(&tracker->retired) == launched || atomic_load(&tracker->is_broken);
-    return atomic_load(&tracker->flushed) == launched;
+        return !tracker_has_pending(tracker) || atomic_load(&tracker->is_broken);
+    return !atomic_load(&tracker->live) && !atomic_load(&tracker->has_backlog) &&
+           !tracker->shows_replay;
 }
 
-static bool poll_kernels(engine_part *part, nanos now)
+static bool poll_launches(engine_part *part, nanos now)
 {
     tracker *tracker = container_of(part, struct tracker, engine_part);
     if (is_idle(tracker))
         return false;
 
-    uint32_t done = read_word(&tracker->page->done);
-    uint32_t finished = done - atomic_load(&tracker->retired);
-    if (finished) {
-        count_retired(tracker, done);
-        tracker->changed_at = now;
-    }
-    check_if_stalled(tracker, now);
-    /* After `done` was read: a kernel gives up only after the halt, so those have all succeeded. */
-    if (abort_is_halted(tracker->scope))
-        return false;
+    /* Until the proxy has looked again: a kernel may send, finish and be noticed in between. */
+    if (tracker->proxy)
+        atomic_store(&tracker->has_backlog, true);
+    pthread_mutex_lock(&tracker->lock);
+    bool has_finished_any = follow_pending(tracker, now);
+    if (now - tracker->scanned_at >= POLL_MIN / 2 && !abort_is_halted(tracker->scope))
+        follow_replays(tracker, now);
+    bool is_waiting = !list_is_empty(&tracker->pending) || tracker->shows_replay;
+    pthread_mutex_unlock(&tracker->lock);
 
-    bool moved = tracker->proxy && proxy_poll(tracker->proxy);
-    if (moved)
+    bool moved = false;
+    if (!abort_is_halted(tracker->scope)) {
+        moved = tracker->proxy && (proxy_poll(tracker->proxy) || has_finished_any);
+        if (tracker->proxy)
+            atomic_store(&tracker->has_backlog, proxy_has_backlog(tracker->proxy));
+        check_for_mismatch(tracker);
+    }
+    if (moved || has_finished_any)
         tracker->changed_at = now;
-    if (!tracker->proxy || !proxy_has_backlog(tracker->proxy))
-        atomic_store_explicit(&tracker->flushed, done, memory_order_release);
-    follow_kernels(tracker, finished, done, now);
-    return moved || (finished && tracker->proxy);
+    if (is_waiting)
+        check_if_stalled(tracker, now);
+    return moved;
 }
 
 static nanos next_poll(engine_part *part, nanos now)
@@ -120,21 +280,14 @@ static nanos next_poll(engine_part *part, nanos now)
 
 void tracker_init(tracker *tracker)
 {
-    tracker->engine_part = (engine_part){.poll = poll_kernels, .rest = next_poll};
-    tracker->page->waiting_for = -1;
+    tracker->engine_part = (engine_part){.poll = poll_launches, .rest = next_poll};
+    pthread_mutex_init(&tracker->lock, NULL);
+    list_init(&tracker->pending);
+    list_init(&tracker->captured);
+    list_init(&tracker->spare);
 }
 
-uint32_t tracker_add_launch(tracker *tracker, nanos now)
-{
-    if (is_idle(tracker))
-        tracker->changed_at = now;
-    return atomic_fetch_add(&tracker->launched, 1) + 1;
-}
-
-void tracker_drop_launch(tracker *tracker)
-{
-    atomic_fetch_sub(&tracker->launched, 1);
-}
+/* ---- The way down ---- */
 
 void tracker_halt(tracker *tracker)
 {
@@ -142,23 +295,56 @@ void tracker_halt(tracker *tracker)
     atomic_store(&tracker->halted_at, clock_raw());
 }
 
-bool tracker_is_drained(const tracker *tracker)
+static bool holds_for_all(tracker *tracker, list_node *list, bool (*holds)(const launch *launch))
 {
-    return tracker_has_finished(tracker, atomic_load(&tracker->launched)) ||
-           atomic_load(&tracker->is_broken);
+    bool does = true;
+    pthread_mutex_lock(&tracker->lock);
+    list_each (node, list)
+        does = does && holds(container_of(node, launch, node));
+    pthread_mutex_unlock(&tracker->lock);
+    return does;
 }
 
-bool tracker_is_quiet(const tracker *tracker)
+static bool never(const launch *launch)
 {
-    if (tracker_is_drained(tracker))
+    (void)launch;
+    return false;
+}
+
+static bool will_see_halt(const launch *launch)
+{
+    return launch->ignores_halt ? has_finished(launch) : !is_running(launch);
+}
+
+bool tracker_has_pending(tracker *tracker)
+{
+    return !holds_for_all(tracker, &tracker->pending, never);
+}
+
+bool tracker_is_drained(tracker *tracker)
+{
+    return holds_for_all(tracker, &tracker->captured, never) &&
+           (holds_for_all(tracker, &tracker->pending, has_finished) ||
+            atomic_load(&tracker->is_broken));
+}
+
+bool tracker_is_quiet(tracker *tracker)
+{
+    if (tracker_is_drained(tracker) || atomic_load(&tracker->is_broken))
         return true;
-    if (clock_raw() - atomic_load(&tracker->halted_at) < QUIET_AFTER)
-        return false;
-    /* Whichever kernel starts from here on reads the halt word first. */
-    return tracker_has_finished(tracker, read_word(&tracker->page->started));
+    return clock_raw() - atomic_load(&tracker->halted_at) >= QUIET_AFTER &&
+           holds_for_all(tracker, &tracker->pending, will_see_halt) &&
+           holds_for_all(tracker, &tracker->captured, will_see_halt);
 }
 
-void tracker_retire_all(tracker *tracker)
+void tracker_free(tracker *tracker)
 {
-    count_retired(tracker, atomic_load(&tracker->launched));
+    while (!list_is_empty(&tracker->pending))
+        tracker_drop(container_of(tracker->pending.next, launch, node));
+    for (list_node *node; (node = list_take(&tracker->spare));) {
+        launch *each = container_of(node, launch, node);
+        free(each->ops);
+        free(each);
+    }
+    free(tracker->proxy);
 }

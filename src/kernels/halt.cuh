@@ -1,28 +1,31 @@
 /* How a kernel starts, waits and ends, so that a halt always gets it out.
  *
  * A kernel gives up only after it has seen the halt word, which the host sets after it has recorded
- * the failure. So a stream never passes a failed operation while belay_comm_failure is NULL. */
+ * the failure. So a stream never passes a failed operation while belay_comm_failure is NULL.
+ *
+ * A small operation's time goes into fetching instructions, so all that is rare is out of line. */
 #pragma once
 
 #include <cuda/atomic>
 
-#include "kernels/layout.h"
+#include "kernels/work.h"
 
 /* A waiting thread looks for a halt this often, and starts to sleep between looks after a while. */
 constexpr uint64_t halt_poll_nanos = 20000;
-constexpr uint64_t eager_wait_nanos = 2000000;
+constexpr uint32_t eager_looks = 64;
+constexpr uint32_t spins_per_look = 32;
 
-template <class T> __device__ inline auto system_wide(T &word)
+constexpr auto relaxed = cuda::memory_order_relaxed;
+
+template <class T> __device__ inline auto system_wide(const T &word)
 {
-    return cuda::atomic_ref<T, cuda::thread_scope_system>(word);
+    return cuda::atomic_ref<T, cuda::thread_scope_system>(const_cast<T &>(word));
 }
 
 template <class T> __device__ inline auto device_wide(T &word)
 {
     return cuda::atomic_ref<T, cuda::thread_scope_device>(word);
 }
-
-constexpr auto relaxed = cuda::memory_order_relaxed;
 
 __device__ inline uint64_t gpu_clock()
 {
@@ -32,111 +35,172 @@ __device__ inline uint64_t gpu_clock()
 }
 
 /* `now` was read before this call, so the lease never starts later than the look that earned it. */
-__device__ inline bool read_halt_word(const kernel_op &op, uint64_t now)
+__device__ inline bool read_halt_word(kernel_state *state, kernel_page *page, uint64_t now)
 {
-    if (system_wide(op.page->halt).load(relaxed)) {
-        device_wide(op.state->gave_up).store(1, relaxed);
+    if (system_wide(page->halt).load(relaxed)) {
+        device_wide(state->gave_up).store(1, relaxed);
         return true;
     }
-    device_wide(op.state->lease_start).store(now, relaxed);
+    device_wide(state->lease_start).store(now, relaxed);
     return false;
 }
 
 /* However many threads ask, one of them reads the host's memory every halt_poll_nanos. */
-__device__ __noinline__ bool is_halted(const kernel_op &op, uint64_t now, int waiting_for)
+__device__ __noinline__ bool is_halted(const kernel_context &context, int peer, uint32_t looks)
 {
-    if (device_wide(op.state->gave_up).load(relaxed))
+    kernel_state *state = context.state;
+    if (looks >= eager_looks)
+        __nanosleep(halt_poll_nanos / 2);
+    if (peer >= 0 && looks % eager_looks == eager_looks - 1)
+        system_wide(context.page->cells[context.cell].waiting_for).store(peer, relaxed);
+
+    uint64_t now = gpu_clock();
+    uint64_t polled_at = device_wide(state->polled_at).load(relaxed);
+    if (device_wide(state->gave_up).load(relaxed))
         return true;
-    uint64_t polled_at = device_wide(op.state->polled_at).load(relaxed);
     /* The difference wraps if another thread has just looked; twice the period absorbs that. */
-    if (now + halt_poll_nanos - polled_at < 2 * halt_poll_nanos ||
-        !device_wide(op.state->polled_at).compare_exchange_strong(polled_at, now, relaxed))
-        return false;
-    system_wide(op.page->waiting_for).store(waiting_for, relaxed);
-    return read_halt_word(op, now);
+    return now + halt_poll_nanos - polled_at >= 2 * halt_poll_nanos &&
+           device_wide(state->polled_at).compare_exchange_strong(polled_at, now, relaxed) &&
+           read_halt_word(state, context.page, now);
 }
 
-/* Spins until ready() is true; false if the communicator halts first. */
-template <class Ready> __device__ inline bool await(const kernel_op &op, int peer, Ready ready)
+/* Spins until ready() is true; false if the communicator halts first. peer may be -1. */
+template <class Ready>
+__device__ inline bool await(const kernel_context &context, int peer, Ready ready)
 {
-    if (ready())
-        return true;
-    for (uint64_t since = gpu_clock(), looked_at = since; !ready();) {
-        uint64_t now = gpu_clock();
-        if (now - looked_at < halt_poll_nanos)
-            continue;
-        if (is_halted(op, now, peer))
+#pragma unroll 1
+    for (uint32_t spins = 1; !ready(); spins++)
+        if (spins % spins_per_look == 0 && is_halted(context, peer, spins / spins_per_look))
             return false;
-        if (now - since > eager_wait_nanos)
-            __nanosleep(halt_poll_nanos);
-        looked_at = now;
-    }
     return true;
 }
 
-/* Shows the host both signatures, and stays until it has failed the communicator. */
-__device__ __noinline__ void report_mismatch(const kernel_op &op, int peer, uint64_t count,
-                                             uint64_t rest)
-{
-    if (device_wide(op.state->mismatch_claimed).exchange(1, relaxed) == 0) {
-        uint64_t *theirs = reinterpret_cast<uint64_t *>(&op.page->theirs);
-        op.page->own = op.signature;
-        theirs[0] = count;
-        theirs[1] = rest;
-        system_wide(op.page->mismatch).store(peer + 1, cuda::memory_order_release);
-    }
-    await(op, peer, [] { return false; });
-}
-
 /* A signature as two words, which is how it travels. */
-__device__ inline uint64_t signature_word(const op_signature &signature, int index)
+struct signature_words {
+    uint64_t count;
+    uint64_t rest;
+
+    __device__ static signature_words of(const op_signature &signature)
+    {
+        signature_words words;
+        memcpy(&words, &signature, sizeof words);
+        return words;
+    }
+
+    __device__ static signature_words read(const op_signature &shared)
+    {
+        auto &words = reinterpret_cast<const signature_words &>(shared);
+        return {system_wide(words.count).load(relaxed), system_wide(words.rest).load(relaxed)};
+    }
+
+    __device__ void write(op_signature &to) const
+    {
+        reinterpret_cast<signature_words &>(to) = *this;
+    }
+};
+
+__device__ __noinline__ void await_halt(const kernel_context &context, int peer)
 {
-    return reinterpret_cast<const uint64_t *>(&signature)[index];
+    await(context, peer, [] { return false; });
 }
 
-__device__ inline bool check_signature(const kernel_op &op, int peer, uint64_t count, uint64_t rest)
+/* Shows the host both signatures, and stays until it has failed the communicator. */
+__device__ __noinline__ void report_mismatch(const kernel_context &context, int peer,
+                                             signature_words own, signature_words theirs)
 {
-    if (count == signature_word(op.signature, 0) && rest == signature_word(op.signature, 1))
+    if (device_wide(context.state->mismatch_claimed).exchange(1, relaxed) == 0) {
+        own.write(context.page->own);
+        theirs.write(context.page->theirs);
+        system_wide(context.page->mismatch).store(peer + 1, cuda::memory_order_release);
+    }
+    await_halt(context, peer);
+}
+
+__device__ inline bool check_signature(const kernel_context &context, int peer, signature_words own,
+                                       signature_words theirs)
+{
+    if (own.count == theirs.count && own.rest == theirs.rest)
         return true;
-    report_mismatch(op, peer, count, rest);
+    report_mismatch(context, peer, own, theirs);
     return false;
 }
 
-/* The whole block calls it, and it is a barrier. False: touch no buffer. See HALT_LEASE_NANOS. */
-__device__ inline bool begin_operation(const kernel_op &op)
+/* The host orders plain launches that share a channel. This keeps a replay from overlapping with
+ * one on another stream. */
+__device__ inline bool try_channel(const kernel_context &context, int channel)
 {
-    bool may_run = true;
-    if (threadIdx.x == 0) {
-        system_wide(op.page->started).store(op.launch, relaxed);
-        uint64_t lease_start = device_wide(op.state->lease_start).load(relaxed);
-        may_run = !device_wide(op.state->gave_up).load(relaxed);
-        uint64_t now = gpu_clock();
-        /* If another block has renewed the lease since `now`, this wraps and reads once more. */
-        if (may_run && now - lease_start > HALT_LEASE_NANOS)
-            may_run = !read_halt_word(op, now);
-    }
-    return __syncthreads_and(may_run);
+    uint32_t owner = atomicCAS(&context.state->owners[channel], 0, context.cell + 1);
+    return owner == 0 || owner == context.cell + 1;
 }
 
-/* The whole block calls it. last_words() runs in one thread, once every block has finished. */
-template <class LastWords>
-__device__ inline void end_operation(const kernel_op &op, LastWords last_words)
+__device__ __noinline__ bool await_channel(const kernel_context &context, int channel)
 {
-    __syncthreads();
-    if (threadIdx.x != 0)
-        return;
-    if (gridDim.x > 1) {
-        auto blocks_done = device_wide(op.state->blocks_done);
-        if (blocks_done.fetch_add(1, cuda::memory_order_acq_rel) != gridDim.x - 1)
+    return await(context, -1, [&] { return try_channel(context, channel); });
+}
+
+__device__ inline void free_channel(const kernel_context &context, int channel)
+{
+    device_wide(context.state->owners[channel]).store(0, relaxed);
+}
+
+/* One thread of the block calls it, once `started` is on its way. See HALT_LEASE_NANOS. */
+__device__ inline bool may_run(const kernel_context &context, uint64_t lease_start, bool gave_up)
+{
+    uint64_t now = gpu_clock();
+    return !gave_up && (now - lease_start <= HALT_LEASE_NANOS ||
+                        !read_halt_word(context.state, context.page, now));
+}
+
+/* A block's run of a launch. All of its threads make it, and call begin and end. */
+struct launch_run {
+    const kernel_context &context;
+    uint32_t number; /* in thread 0 */
+
+    /* A barrier. False: touch no buffer. */
+    __device__ bool begin(bool takes_collective_channel)
+    {
+        bool ok = true;
+        if (threadIdx.x == 0) {
+            kernel_state *state = context.state;
+            number = device_wide(state->cells[context.cell].runs).load(relaxed) + 1;
+            uint64_t lease_start = device_wide(state->lease_start).load(relaxed);
+            bool gave_up = device_wide(state->gave_up).load(relaxed);
+            bool has_channel =
+                !takes_collective_channel || try_channel(context, COLLECTIVE_CHANNEL);
+            system_wide(context.page->cells[context.cell].started).store(number, relaxed);
+            ok = may_run(context, lease_start, gave_up) &&
+                 (has_channel || await_channel(context, COLLECTIVE_CHANNEL));
+        }
+        return __syncthreads_and(ok);
+    }
+
+    /* If every block has succeeded, one thread runs tidy() and then, after a fence, unlock(). */
+    template <class Tidy, class Unlock> __device__ void end(Tidy tidy, Unlock unlock) const
+    {
+        __syncthreads();
+        if (threadIdx.x != 0)
             return;
-        blocks_done.store(0, relaxed);
-    }
-    last_words();
+        device_cell &cell = context.state->cells[context.cell];
+        if (gridDim.x > 1 &&
+            device_wide(cell.blocks_done).fetch_add(1, cuda::memory_order_acq_rel) != gridDim.x - 1)
+            return;
 
-    /* The way out is abort or destroy, and the exit of the process does the latter. */
-    if (op.holds && device_wide(op.state->gave_up).load(relaxed))
-        while (!system_wide(op.page->release).load(relaxed))
+        bool gave_up = device_wide(context.state->gave_up).load(relaxed);
+        cell = {number, 0, 0};
+        tidy();
+        /* An ended token promises the output to any stream, and to the host. */
+        cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
+        if (!gave_up)
+            unlock();
+        else if (context.holds)
+            hold(context.page);
+        system_wide(context.page->cells[context.cell].done).store(number, relaxed);
+    }
+
+    /* The way out is abort or destroy. */
+    __device__ __noinline__ static void hold(const kernel_page *page)
+    {
+        while (!system_wide(page->release).load(relaxed))
             __nanosleep(halt_poll_nanos);
-    /* Release: an ended token promises the output to any stream, and to the host. */
-    system_wide(op.page->done).store(op.launch, cuda::memory_order_release);
-}
+    }
+};

@@ -1,212 +1,253 @@
-/* The schedule kernel. In each step a lane waits for its messages and for room, makes the moves,
- * and signals. Thread p of a lane does all the talking to peer p. */
+/* How a lane runs a schedule, or a channel's sends or receives. In each step it waits for its
+ * messages and for room, makes the moves, and signals. One thread sees to each message. */
 #pragma once
 
 #include "kernels/halt.cuh"
 #include "kernels/moves.cuh"
 
-/* A thread's conversation with its peer. In shared memory, since the moves need the registers. */
-struct conversation {
-    peer_mailboxes mailboxes;
-    lane_counters counters;
+/* A barrier of this lane alone: did every thread say yes? */
+__device__ inline bool lane_agrees(bool yes)
+{
+    uint32_t result;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.and.pred p, %2, %3, p;"
+                 "  selp.u32 %0, 1, 0, p; }"
+                 : "=r"(result)
+                 : "r"(uint32_t(yes)), "r"(lane_in_block() + 1), "n"(LANE_THREADS)
+                 : "memory");
+    return result;
+}
+
+__device__ inline const mailbox_shape &shape_for(mailbox_kind kind, int peer)
+{
+    const mailbox_map &map = header().mailboxes;
+    return map.proxied >> peer & 1 ? map.proxy[kind] : map.direct[kind];
+}
+
+/* The mailbox that carries messages from one rank to another, one of them being this rank. */
+__device__ inline char *mailbox_between(mailbox_kind kind, int sender, int receiver)
+{
+    const kernel_context &context = header().context;
+    const mailbox_map &map = header().mailboxes;
+    const int peer = sender + receiver - context.rank;
+    const mailbox_shape &shape = shape_for(kind, peer);
+    if (map.proxied >> peer & 1) {
+        uint32_t earlier = __popcll(map.proxied & ((uint64_t(1) << peer) - 1));
+        return map.proxy_memory + earlier * map.proxy_stride + shape.offset +
+               (receiver == peer ? shape.bytes : 0);
+    }
+    uint32_t index = kind == MAILBOX_TRANSFER ? sender : index_among_peers(receiver, sender);
+    return context.staging + uint64_t(receiver) * context.staging_stride + shape.offset +
+           index * shape.bytes;
+}
+
+/* One message, as the thread that sees to it holds it during the moves. */
+struct message {
+    bool is_open = false;
+    bool is_send;
+    int peer;
+    uint32_t count; /* of those before it */
+    uint32_t *signal;
+    slot_label *label;
+
+    /* Waits for room, or for the message, and notes its slot among the lane's places. */
+    __device__ bool open(mailbox_kind kind, uint32_t lane, signature_words signature,
+                         uint32_t bytes)
+    {
+        const kernel_context &context = header().context;
+        const mailbox_shape &shape = shape_for(kind, peer);
+        char *inbox = mailbox_between(kind, peer, context.rank);
+        char *outbox = mailbox_between(kind, context.rank, peer);
+        mailbox_lane &in = reinterpret_cast<mailbox_lane *>(inbox)[lane];
+        mailbox_lane &out = reinterpret_cast<mailbox_lane *>(outbox)[lane];
+        lane_counters &counters = context.state->counters[kind][peer][lane];
+
+        auto counter = device_wide(is_send ? counters.sent : counters.received);
+        signal = is_send ? &out.sent : &out.consumed;
+        count = counter.load(relaxed);
+        const uint32_t &awaited = is_send ? in.consumed : in.sent;
+        const uint32_t blocked_at = is_send ? count - RING_SLOTS : count;
+        /* Acquire: with the lane's barrier, it puts every thread's moves after the peer's. */
+        is_open = await(context, peer, [&] {
+            return system_wide(awaited).load(cuda::memory_order_acquire) != blocked_at;
+        });
+
+        /* Before the barriers, since another thread may see to the next one. */
+        counter.store(count + 1, relaxed);
+        const uint32_t slot = count % RING_SLOTS;
+        label = &(is_send ? out : in).labels[slot];
+        (is_send ? places().to : places().from)[peer] =
+            (is_send ? outbox : inbox) + shape.lanes * sizeof(mailbox_lane) +
+            (lane * RING_SLOTS + slot) * shape.slot_bytes;
+        if (is_open && is_send) {
+            signature.write(label->signature);
+            label->bytes = bytes;
+        }
+        return is_open;
+    }
+
+    /* A length is never taken from a peer, so this can overlap with the moves. It comes before
+     * anything that they made is signalled. */
+    __device__ bool check(signature_words own) const
+    {
+        return !is_open || is_send ||
+               check_signature(header().context, peer, own,
+                               signature_words::read(label->signature));
+    }
+
+    /* After the lane's barrier. */
+    __device__ void close() const
+    {
+        if (!is_open)
+            return;
+        /* It covers every thread's stores, for any GPU or host. A receiver needs none: its loads
+         * have returned, since the stores that needed them came before the barrier. */
+        if (is_send)
+            cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
+        system_wide(*signal).store(count + 1, relaxed);
+    }
 };
 
-struct block_memory {
-    kernel_program program;
-    lane_slots slots[LANES_PER_BLOCK];
-    conversation conversations[LANES_PER_BLOCK][KERNEL_RANKS_MAX];
-};
+/* For a kernel that never has to wait. */
+__device__ inline bool still_runs()
+{
+    return lane_thread() != LANE_THREADS - 1 || !is_halted(header().context, -1, 0);
+}
 
-struct lane {
-    const schedule_args &args;
-    block_memory &shared;
+/* ---- Schedules ---- */
 
-    __device__ uint32_t thread() const
-    {
-        return threadIdx.x % LANE_THREADS;
-    }
-
-    __device__ uint32_t in_block() const
-    {
-        return threadIdx.x / LANE_THREADS;
-    }
-
-    /* Few lanes spread over many blocks, and so over many SMs. */
-    __device__ uint32_t number() const
-    {
-        return in_block() * gridDim.x + blockIdx.x;
-    }
-
-    __device__ bool has_peer() const
-    {
-        return thread() < uint32_t(args.op.size) && number() < args.lanes;
-    }
-
-    __device__ bool is_among(uint64_t peers) const
-    {
-        return thread() < KERNEL_RANKS_MAX && (peers >> thread() & 1);
-    }
-
-    __device__ conversation &talk() const
-    {
-        return shared.conversations[in_block()][thread()];
-    }
-
-    __device__ mailbox_lane &words(char *mailbox) const
-    {
-        return reinterpret_cast<mailbox_lane *>(mailbox)[number()];
-    }
-
-    __device__ char *slot(char *mailbox, uint32_t message) const
-    {
-        return mailbox + args.slots_offset +
-               (number() * RING_SLOTS + message % RING_SLOTS) * args.slot_bytes;
-    }
-
-    /* A barrier of this lane alone: did every thread say yes? */
-    __device__ bool all(bool yes) const
-    {
-        uint32_t result;
-        asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.and.pred p, %2, %3, p;"
-                     "  selp.u32 %0, 1, 0, p; }"
-                     : "=r"(result)
-                     : "r"(uint32_t(yes)), "r"(in_block() + 1), "n"(LANE_THREADS)
-                     : "memory");
-        return result;
-    }
-};
-
-/* A round's share of the buffer, in bytes. */
-struct round_span {
+struct lane_round {
+    uint32_t work_offset;
+    uint32_t lane;
     uint64_t offset;
-    uint32_t bytes;
-    uint32_t piece;
-
-    __device__ uint32_t part_bytes(uint32_t part) const
-    {
-        return min(piece, bytes - min(bytes, part * piece));
-    }
+    bool is_lanes_first;
 };
 
-__device__ inline bool await_message(const lane &me)
+/* Finds this thread's message in the step, and opens it unless it is left out. */
+__device__ inline bool open_in_step(const lane_round &round, const schedule_step &step,
+                                    message &mine, signature_words &signature)
 {
-    conversation &talk = me.talk();
-    mailbox_lane &in = me.words(talk.mailboxes.in);
-    const uint32_t received = talk.counters.received;
-    me.shared.slots[me.in_block()].from[me.thread()] = me.slot(talk.mailboxes.in, received);
-    /* Acquire: with the lane's barrier, it puts every thread's loads after the sender's stores. */
-    return await(me.args.op, me.thread(),
-                 [&] { return system_wide(in.sent).load(cuda::memory_order_acquire) != received; });
-}
+    const collective_work &work = *argument_at<collective_work>(round.work_offset);
+    /* In different warps, so that their waits overlap. */
+    mine.is_send = lane_thread() < KERNEL_RANKS_MAX;
+    const uint32_t index = lane_thread() % KERNEL_RANKS_MAX;
+    if (index >= (mine.is_send ? step.sends : step.receives))
+        return true;
 
-__device__ inline bool await_room(const lane &me, uint32_t bytes)
-{
-    conversation &talk = me.talk();
-    mailbox_lane &in = me.words(talk.mailboxes.in);
-    const uint32_t sent = talk.counters.sent;
-    if (!await(me.args.op, me.thread(),
-               [&] { return sent - system_wide(in.consumed).load(relaxed) < RING_SLOTS; }))
-        return false;
-    me.words(talk.mailboxes.out).labels[sent % RING_SLOTS] = {me.args.op.signature, bytes};
-    me.shared.slots[me.in_block()].to[me.thread()] = me.slot(talk.mailboxes.out, sent);
-    return true;
-}
-
-/* A length is never taken from a peer, so the check can overlap with the moves. It comes before
- * anything that they made is signalled. */
-__device__ inline bool check_message(const lane &me)
-{
-    conversation &talk = me.talk();
-    slot_label &label = me.words(talk.mailboxes.in).labels[talk.counters.received % RING_SLOTS];
-    uint64_t *words = reinterpret_cast<uint64_t *>(&label.signature);
-    return check_signature(me.args.op, me.thread(), system_wide(words[0]).load(relaxed),
-                           system_wide(words[1]).load(relaxed));
-}
-
-__device__ inline void signal_peer(const lane &me, bool has_sent, bool has_received)
-{
-    conversation &talk = me.talk();
-    mailbox_lane &out = me.words(talk.mailboxes.out);
-    /* Every load from the slot has returned: the stores that needed it came before the barrier. */
-    if (has_received)
-        system_wide(out.consumed).store(++talk.counters.received, relaxed);
-    /* Release, after the lane's barrier: it covers every thread's stores, for any GPU or host. */
-    if (has_sent)
-        system_wide(out.sent).store(++talk.counters.sent, cuda::memory_order_release);
-}
-
-template <class Element>
-__device__ inline bool run_step(const lane &me, uint32_t index, const round_span &span)
-{
-    const kernel_op &op = me.args.op;
-    const kernel_program &program = me.shared.program;
-    const program_step &step = program.steps[index];
-
-    bool ok = true;
-    if (me.is_among(step.receivers))
-        ok = await_room(me, span.part_bytes(program.part_sent[index][me.thread()]));
-    if (ok && me.is_among(step.senders))
-        ok = await_message(me);
-    if (!me.all(ok))
-        return false;
-
-    for (uint32_t i = step.first_move; i < step.first_move + step.moves; i++) {
-        const schedule_move &move = program.moves[i];
-        uint64_t offset = span.offset + move.part * span.piece;
-        make_move<Element>({program.ports + move.first_port, move.sources, move.destinations,
-                            me.shared.slots[me.in_block()], op.send + offset, op.recv + offset,
-                            op.signature.redop, op.size},
-                           me.thread(), span.part_bytes(move.part));
+    const schedule_message &planned = argument_at<schedule_message>(
+        work.program.messages)[step.first_message + (mine.is_send ? 0 : step.sends) + index];
+    mine.peer = planned.peer;
+    signature = signature_words::of(work.signature);
+    uint64_t segment_bytes = work.segment_bytes;
+    if (work.extents) {
+        uint32_t skipped = mine.is_send ? 0 : header().context.size;
+        segment_bytes = argument_at<segment_extent>(work.extents)[skipped + mine.peer].bytes;
+        signature.count = segment_bytes >> (__ffs(work.element_bytes) - 1);
     }
+
+    const uint32_t lowest = piece_length(
+        segment_bytes, round.offset + planned.part * work.piece_bytes, work.piece_bytes);
+    const uint32_t bytes = message_length(planned.cells, lowest, work.piece_bytes);
+    return (bytes == 0 && round.offset != 0) ||
+           mine.open(MAILBOX_COLLECTIVE, round.lane, signature, bytes);
+}
+
+__device__ inline bool run_step(const lane_round &round, const schedule_step &step, bool is_first)
+{
+    message mine;
+    signature_words signature;
+    if (!lane_agrees(open_in_step(round, step, mine, signature)))
+        return false;
+
+#pragma unroll 1
+    for (uint32_t i = 0; i < step.moves; i++)
+        make_move(bind_move(round.work_offset, step.first_move + i, round.offset));
 
     /* A lane's first message from each peer is enough: the rest follow it in order. */
-    bool is_first_round = span.offset < uint64_t(me.args.lanes) * program.parts * span.piece;
-    if (is_first_round && me.is_among(step.senders))
-        ok = check_message(me);
-    /* For a kernel that never has to wait. */
-    if (!is_first_round && index == 0 && me.thread() == LANE_THREADS - 1)
-        ok = !is_halted(op, gpu_clock(), -1);
-    if (!me.all(ok))
+    if (!lane_agrees(round.is_lanes_first ? mine.check(signature) : !is_first || still_runs()))
         return false;
-
-    if (me.is_among(step.receivers | step.senders))
-        signal_peer(me, me.is_among(step.receivers), me.is_among(step.senders));
+    mine.close();
     return true;
 }
 
-template <class Element> __device__ inline void run_rounds(const lane &me)
+__device__ __noinline__ void run_schedule(uint32_t work_offset, uint32_t lane)
 {
-    const uint64_t total = me.args.op.signature.count * sizeof(typename Element::stored);
-    const uint32_t round_bytes = me.args.piece_bytes * me.shared.program.parts;
-    uint64_t offset = uint64_t(me.number()) * round_bytes;
+    const collective_work &work = *argument_at<collective_work>(work_offset);
+    const schedule_step *steps = argument_at<schedule_step>(work.program.steps);
+    const uint32_t round_bytes = work.piece_bytes * work.program.parts;
+    if (lane_thread() == 0)
+        places().scratch = reinterpret_cast<char *>(header().context.state) +
+                           header().mailboxes.scratch_offset +
+                           lane * header().mailboxes.scratch_bytes;
+
     /* With no elements there is still one round, for the signatures. */
+    lane_round round{work_offset, lane, uint64_t(lane) * round_bytes, true};
     do {
-        round_span span{offset, uint32_t(min(uint64_t(round_bytes), total - offset)),
-                        me.args.piece_bytes};
-        for (uint32_t step = 0; step < me.shared.program.step_count; step++)
-            if (!run_step<Element>(me, step, span))
+#pragma unroll 1
+        for (uint32_t step = 0; step < work.program.step_count; step++)
+            if (!run_step(round, steps[step], step == 0))
                 return;
-        offset += uint64_t(me.args.lanes) * round_bytes;
-    } while (offset < total);
+        round.offset += uint64_t(work.lanes) * round_bytes;
+        round.is_lanes_first = false;
+    } while (round.offset < work.segment_bytes);
 }
 
-template <class Element> __device__ inline void run_lanes(const schedule_args &args)
+/* ---- Sends and receives ----
+ * Piece j goes through lane j % lanes of the mailbox, however many lanes each end has working on
+ * it. Each goes through its pieces in order, so the first that is missing always has both ends'
+ * care. */
+
+__device__ inline bool transfer_piece(const channel_work &channel, const transfer_work &transfer,
+                                      uint32_t mailbox_lane, uint64_t offset, bool is_first)
 {
-    __shared__ block_memory shared;
-    const lane me{args, shared};
-    kernel_tables &tables = *args.tables;
+    const uint32_t bytes = piece_length(transfer.bytes, offset, transfer.piece_bytes);
+    op_signature wire = {};
+    wire.count = transfer.bytes;
+    wire.kind = OP_SEND;
+    wire.dtype = BELAY_U8;
+    wire.on_stream = 1;
+    const signature_words signature = signature_words::of(wire);
 
-    const uint4 *program = reinterpret_cast<const uint4 *>(&tables.programs[args.algorithm]);
-    static_assert(sizeof(kernel_program) <= LANE_THREADS * sizeof(uint4));
-    if (threadIdx.x < sizeof(kernel_program) / sizeof(uint4))
-        reinterpret_cast<uint4 *>(&shared.program)[threadIdx.x] = program[threadIdx.x];
-    if (me.has_peer())
-        me.talk() = {tables.mailboxes[me.thread()], tables.counters[me.number()][me.thread()]};
+    message mine;
+    mine.is_send = channel.is_send;
+    mine.peer = channel.peer;
+    if (!lane_agrees(lane_thread() != 0 ||
+                     mine.open(MAILBOX_TRANSFER, mailbox_lane, signature, bytes)))
+        return false;
 
-    if (begin_operation(args.op) && me.number() < args.lanes)
-        run_rounds<Element>(me);
+    char *buffer = transfer.buffer + offset;
+    copy_piece(channel.is_send ? buffer : places().from[channel.peer],
+               channel.is_send ? places().to[channel.peer] : buffer, channel.is_send, bytes);
+    if (!lane_agrees(is_first ? mine.check(signature) : still_runs()))
+        return false;
+    mine.close();
+    return true;
+}
 
-    if (me.has_peer())
-        tables.counters[me.number()][me.thread()] = me.talk().counters;
-    end_operation(args.op, [] {});
+__device__ __noinline__ void run_channel(uint32_t channel_offset, uint32_t lane)
+{
+    const channel_work &channel = *argument_at<channel_work>(channel_offset);
+    const kernel_context &context = header().context;
+    const int number = TRANSFER_CHANNEL(channel.peer, channel.is_send);
+    if (!lane_agrees(lane_thread() != 0 || try_channel(context, number) ||
+                     await_channel(context, number)))
+        return;
+
+    const uint32_t mailbox_lanes = shape_for(MAILBOX_TRANSFER, channel.peer).lanes;
+#pragma unroll 1
+    for (uint32_t i = 0; i < channel.transfer_count; i++) {
+        const transfer_work &transfer = argument_at<transfer_work>(channel.transfers)[i];
+        uint64_t row = 0;
+#pragma unroll 1
+        for (uint32_t column = lane;; column += channel.lanes) {
+            if (column >= mailbox_lanes) {
+                column = lane;
+                row += uint64_t(mailbox_lanes) * transfer.piece_bytes;
+            }
+            const uint64_t offset = row + column * transfer.piece_bytes;
+            if (offset >= transfer.bytes && offset != 0)
+                break;
+            if (!transfer_piece(channel, transfer, column, offset, row == 0))
+                return;
+        }
+    }
 }

@@ -2,144 +2,359 @@
 #pragma once
 
 #include "kernels/arithmetic.cuh"
-#include "kernels/layout.h"
+#include "kernels/vectors.cuh"
 
-/* Where a lane's current messages are, by peer. In shared memory. */
-struct lane_slots {
-    const char *from[KERNEL_RANKS_MAX];
+/* The launch's arguments, which each block copies here. */
+extern __shared__ uint4 shared_arguments[];
+
+template <class T> __device__ inline const T *argument_at(uint32_t offset)
+{
+    return reinterpret_cast<const T *>(reinterpret_cast<const char *>(shared_arguments) + offset);
+}
+
+__device__ inline const launch_header &header()
+{
+    return *argument_at<launch_header>(0);
+}
+
+__device__ inline uint32_t lane_thread()
+{
+    return threadIdx.x % LANE_THREADS;
+}
+
+__device__ inline uint32_t lane_in_block()
+{
+    return threadIdx.x / LANE_THREADS;
+}
+
+/* Where a lane's current messages are, by peer, and its scratch area. */
+struct lane_places {
+    char *from[KERNEL_RANKS_MAX];
     char *to[KERNEL_RANKS_MAX];
+    char *scratch;
 };
 
-/* A move with its ports resolved. */
+__shared__ lane_places all_places[LANES_PER_BLOCK];
+
+__device__ inline lane_places &places()
+{
+    return all_places[lane_in_block()];
+}
+
+/* ---- Whole, aligned vectors, with as many loads in flight as the registers allow ----
+ * The user's buffers pass through once, and are marked so. That keeps the slots in the L2 cache,
+ * where they cost no trip to memory. */
+
+constexpr uint32_t lane_stride = LANE_THREADS * vector_bytes;
+
+template <int Unroll> struct batch {
+    uint4 vectors[Unroll];
+
+    __device__ void load(const char *from, bool is_users, uint32_t at, uint32_t end)
+    {
+        const uint4 *first = reinterpret_cast<const uint4 *>(from + at);
+        if (is_users) {
+#pragma unroll
+            for (int i = 0; i < Unroll; i++)
+                if (at + i * lane_stride < end)
+                    vectors[i] = __ldcs(first + i * LANE_THREADS);
+        } else {
+#pragma unroll
+            for (int i = 0; i < Unroll; i++)
+                if (at + i * lane_stride < end)
+                    vectors[i] = __ldcg(first + i * LANE_THREADS);
+        }
+    }
+
+    __device__ void store(char *to, bool is_users, uint32_t at, uint32_t end) const
+    {
+        uint4 *first = reinterpret_cast<uint4 *>(to + at);
+        if (is_users) {
+#pragma unroll
+            for (int i = 0; i < Unroll; i++)
+                if (at + i * lane_stride < end)
+                    __stcs(first + i * LANE_THREADS, vectors[i]);
+        } else {
+#pragma unroll
+            for (int i = 0; i < Unroll; i++)
+                if (at + i * lane_stride < end)
+                    __stcg(first + i * LANE_THREADS, vectors[i]);
+        }
+    }
+};
+
+constexpr int copy_unroll = 16;
+
+/* For a send or a receive: one end is the user's buffer, and the other a slot. */
+__device__ inline void copy_piece(const char *from, char *to, bool is_send, uint32_t bytes)
+{
+    const bool is_aligned = (uintptr_t(from) | uintptr_t(to)) % vector_bytes == 0;
+    const uint32_t whole = is_aligned ? bytes / vector_bytes * vector_bytes : 0;
+    const uint32_t first = lane_thread() * vector_bytes;
+#pragma unroll 1
+    for (uint32_t at = first; at < whole; at += copy_unroll * lane_stride) {
+        batch<copy_unroll> data;
+        data.load(from, is_send, at, whole);
+        data.store(to, !is_send, at, whole);
+    }
+#pragma unroll 1
+    for (uint32_t at = whole + first; at < bytes; at += lane_stride)
+        store_vector(to, at, bytes, load_vector(from, at, bytes));
+}
+
+/* Bytes `begin` to `end` of the piece that is at `offset` in each segment. */
 struct bound_move {
-    const int8_t *ports;
-    uint32_t sources;
-    uint32_t destinations;
-    const lane_slots &slots;
-    const char *input;
-    char *output;
-    int redop;
-    int ranks;
+    uint32_t work_offset;
+    uint32_t move_offset;
+    uint64_t offset;
+    uint32_t begin;
+    uint32_t end;
 
-    __device__ const char *source(int port) const
+    __device__ const collective_work &work() const
     {
-        return port >= 0 ? slots.from[port] : port == PORT_INPUT ? input : output;
+        return *argument_at<collective_work>(work_offset);
     }
 
-    __device__ char *destination(int port) const
+    __device__ const schedule_move &move() const
     {
-        return port >= 0 ? slots.to[port] : output;
+        return *argument_at<schedule_move>(move_offset);
     }
 
-    /* The user's buffers pass through once, and are marked so. That keeps the slots in the L2
-     * cache, where they cost no trip to memory. */
-    template <class Bits, int Unroll>
-    __device__ void load(uint32_t index, uint32_t first, Bits (&values)[Unroll]) const
+    __device__ uint32_t port_count() const
     {
-        int port = ports[index];
-        const Bits *from = reinterpret_cast<const Bits *>(source(port)) + first;
-        if (port < 0) {
-#pragma unroll
-            for (int i = 0; i < Unroll; i++)
-                values[i] = __ldcs(from + i * LANE_THREADS);
-        } else {
-#pragma unroll
-            for (int i = 0; i < Unroll; i++)
-                values[i] = __ldcg(from + i * LANE_THREADS);
+        return move().sources + move().destinations;
+    }
+
+    __device__ schedule_port port(uint32_t index) const
+    {
+        return argument_at<schedule_port>(work().program.ports)[move().first_port + index];
+    }
+
+    __device__ static bool is_users(schedule_port port)
+    {
+        return port.place == PORT_INPUT || port.place == PORT_OUTPUT;
+    }
+
+    __device__ const segment_extent &extent(schedule_port port) const
+    {
+        uint32_t skipped = port.place == PORT_OUTPUT ? header().context.size : 0;
+        return argument_at<segment_extent>(work().extents)[skipped + port.index];
+    }
+
+    __device__ char *address(schedule_port port, bool is_source) const
+    {
+        const collective_work &op = work();
+        if (is_users(port)) {
+            char *buffer = port.place == PORT_INPUT ? const_cast<char *>(op.send) : op.recv;
+            return buffer + offset +
+                   (op.extents ? extent(port).offset : port.index * op.segment_bytes);
         }
+        char *cells = port.place == PORT_SCRATCH ? places().scratch
+                      : is_source                ? places().from[port.place]
+                                                 : places().to[port.place];
+        return cells + port.index * op.piece_bytes;
     }
 
-    template <class Bits, int Unroll>
-    __device__ void store(uint32_t first, const Bits (&values)[Unroll]) const
+    __device__ uint32_t first() const
+    {
+        return begin + lane_thread() * vector_bytes;
+    }
+
+    template <class Batch> __device__ void load(uint32_t index, uint32_t at, Batch &data) const
+    {
+        data.load(address(port(index), true), is_users(port(index)), at, end);
+    }
+
+    template <class Batch> __device__ void store(uint32_t at, const Batch &data) const
     {
 #pragma unroll 1
-        for (uint32_t index = sources; index < sources + destinations; index++) {
-            int port = ports[index];
-            Bits *to = reinterpret_cast<Bits *>(destination(port)) + first;
-            if (port < 0) {
-#pragma unroll
-                for (int i = 0; i < Unroll; i++)
-                    __stcs(to + i * LANE_THREADS, values[i]);
-            } else {
-#pragma unroll
-                for (int i = 0; i < Unroll; i++)
-                    __stcg(to + i * LANE_THREADS, values[i]);
-            }
-        }
+        for (uint32_t index = move().sources; index < port_count(); index++)
+            data.store(address(port(index), false), is_users(port(index)), at, end);
     }
 };
 
-template <class Element, class Bits, int Unroll>
-__device__ inline void reduce_batch(const bound_move &move, uint32_t first)
+__device__ __noinline__ void copy_whole(const bound_move move)
 {
-    accumulator<Element, Bits> totals[Unroll];
-    Bits values[Unroll];
-    Bits next[Unroll];
-    move.load(0, first, values);
-    move.load(1, first, next);
-#pragma unroll
-    for (int i = 0; i < Unroll; i++)
-        totals[i].start(values[i]);
-
 #pragma unroll 1
-    for (uint32_t source = 2;; source++) {
-#pragma unroll
-        for (int i = 0; i < Unroll; i++)
-            totals[i].add(move.redop, next[i]);
-        if (source == move.sources)
-            break;
-        move.load(source, first, next);
+    for (uint32_t at = move.first(); at < move.end; at += copy_unroll * lane_stride) {
+        batch<copy_unroll> data;
+        move.load(0, at, data);
+        move.store(at, data);
     }
-#pragma unroll
-    for (int i = 0; i < Unroll; i++)
-        values[i] = totals[i].finish(move.redop, move.ranks);
-    move.store(first, values);
 }
 
-/* Moves items `at`, `at + LANE_THREADS` and so on, for as long as whole batches fit below `end`. */
-template <class Element, class Bits, int Unroll, bool Reduces>
-__device__ inline void move_batches(const bound_move &move, uint32_t &at, uint32_t end)
+template <class Total> __device__ __noinline__ void reduce_whole(const bound_move move)
+{
+    constexpr int unroll = 32 / Total::count;
+    const reduction rule{0, header().context.size};
+#pragma unroll 1
+    for (uint32_t at = move.first(); at < move.end; at += unroll * lane_stride) {
+        batch<unroll> data = {};
+        batch<unroll> next = {};
+        Total totals[unroll];
+        move.load(0, at, data);
+        move.load(1, at, next);
+#pragma unroll
+        for (int i = 0; i < unroll; i++)
+            totals[i] = Total::of_input(rule, data.vectors[i]);
+#pragma unroll 1
+        for (uint32_t source = 2;; source++) {
+#pragma unroll
+            for (int i = 0; i < unroll; i++)
+                totals[i].add(rule, Total::of_input(rule, next.vectors[i]));
+            if (source == move.move().sources)
+                break;
+            move.load(source, at, next);
+        }
+#pragma unroll
+        for (int i = 0; i < unroll; i++)
+            data.vectors[i] = totals[i].finish(rule);
+        move.store(at, data);
+    }
+}
+
+/* ---- Anything else: any type, operator, alignment and width ---- */
+
+__device__ __noinline__ uint4 load_narrow(const bound_move move, schedule_port port, uint32_t at)
+{
+    uint4 bits = load_vector(move.address(port, true), at, move.end);
+    bool scales = port.place == PORT_INPUT && move.work().signature.redop == BELAY_PREMUL_SUM;
+    return scales ? premultiply(move.work(), bits) : bits;
+}
+
+__device__ __noinline__ void store_narrow(const bound_move move, schedule_port port, uint32_t at,
+                                          uint4 bits)
+{
+    store_vector(move.address(port, false), at, move.end, bits);
+}
+
+__device__ __noinline__ void copy_any(const bound_move move)
 {
 #pragma unroll 1
-    for (; at + (Unroll - 1) * LANE_THREADS < end; at += Unroll * LANE_THREADS) {
-        if constexpr (Reduces) {
-            reduce_batch<Element, Bits, Unroll>(move, at);
-        } else {
-            Bits values[Unroll];
-            move.load(0, at, values);
-            move.store(at, values);
+    for (uint32_t at = move.first(); at < move.end; at += lane_stride) {
+        uint4 bits = load_narrow(move, move.port(0), at);
+#pragma unroll 1
+        for (uint32_t index = 1; index < move.port_count(); index++)
+            store_narrow(move, move.port(index), at, bits);
+    }
+}
+
+/* A wide port is Belay's own memory: aligned, and padded to whole vectors. */
+template <class Total> __device__ inline uint4 *wide_vectors(char *piece, uint32_t at)
+{
+    return reinterpret_cast<uint4 *>(piece + at * Total::widening);
+}
+
+template <class Total>
+__device__ inline Total load_any(const bound_move &move, reduction rule, uint32_t index,
+                                 uint32_t at)
+{
+    const schedule_port port = move.port(index);
+    if (!port.is_wide)
+        return Total::of_input(rule, load_narrow(move, port, at));
+
+    uint4 bits[Total::widening];
+#pragma unroll
+    for (int i = 0; i < Total::widening; i++)
+        bits[i] = __ldcg(wide_vectors<Total>(move.address(port, true), at) + i);
+    Total partial;
+    memcpy(partial.values, bits, sizeof bits);
+    return partial;
+}
+
+template <class Total> __device__ __noinline__ void reduce_any(const bound_move move)
+{
+    const reduction rule{int(move.work().signature.redop), header().context.size};
+    const uint32_t sources = move.move().sources;
+    const bool stays_wide = move.port(sources).is_wide;
+#pragma unroll 1
+    for (uint32_t at = move.first(); at < move.end; at += lane_stride) {
+        Total total = {};
+#pragma unroll 1
+        for (uint32_t index = 0; index < sources; index++) {
+            Total input = load_any<Total>(move, rule, index, at);
+            if (index == 0)
+                total = input;
+            else
+                total.add(rule, input);
+        }
+
+        uint4 bits[Total::widening];
+        memcpy(bits, total.values, sizeof bits);
+        if (!stays_wide)
+            bits[0] = total.finish(rule);
+#pragma unroll 1
+        for (uint32_t index = sources; index < move.port_count(); index++) {
+            char *to = move.address(move.port(index), false);
+            if (!stays_wide)
+                store_narrow(move, move.port(index), at, bits[0]);
+#pragma unroll
+            for (int i = 0; i < Total::widening && stays_wide; i++)
+                __stcg(wide_vectors<Total>(to, at) + i, bits[i]);
         }
     }
 }
 
-template <class Element, bool Reduces>
-__device__ inline void move_bytes(const bound_move &move, uint32_t thread, uint32_t bytes)
+/* ---- Choosing among them ---- */
+
+__device__ inline bool has_wide_port(const bound_move &move)
 {
-    using Bits = element_bits<Element>;
-    /* As many loads in flight as 64 registers allow. */
-    constexpr int unroll = Reduces ? (sizeof(Bits) < 4 ? sizeof(Bits) : 4) : 8;
-
-    bool is_aligned = (uintptr_t(move.input) | uintptr_t(move.output)) % sizeof(uint4) == 0;
-    uint32_t vectors = is_aligned ? bytes / sizeof(uint4) : 0;
-    uint32_t at = thread;
-    move_batches<Element, uint4, unroll, Reduces>(move, at, vectors);
-    if constexpr (unroll > 4)
-        move_batches<Element, uint4, 4, Reduces>(move, at, vectors);
-    if constexpr (unroll > 2)
-        move_batches<Element, uint4, 2, Reduces>(move, at, vectors);
-    if constexpr (unroll > 1)
-        move_batches<Element, uint4, 1, Reduces>(move, at, vectors);
-
-    at = vectors * (sizeof(uint4) / sizeof(Bits)) + thread;
-    move_batches<Element, Bits, 4, Reduces>(move, at, bytes / sizeof(Bits));
-    move_batches<Element, Bits, 1, Reduces>(move, at, bytes / sizeof(Bits));
+    bool is_wide = false;
+#pragma unroll 1
+    for (uint32_t index = 0; index <= move.move().sources; index++)
+        is_wide |= move.port(index).is_wide;
+    return is_wide;
 }
 
-template <class Element>
-__device__ inline void make_move(const bound_move &move, uint32_t thread, uint32_t bytes)
+/* False if there is no loop for whole vectors of this move. */
+__device__ inline bool move_whole(const bound_move &move)
 {
-    if (move.sources > 1)
-        move_bytes<Element, true>(move, thread, bytes);
-    else
-        move_bytes<Element, false>(move, thread, bytes);
+    const collective_work &work = move.work();
+    const op_signature &signature = work.signature;
+    if (move_is_a_copy(&move.move(), argument_at<schedule_port>(work.program.ports),
+                       signature.redop)) {
+        copy_whole(move);
+        return true;
+    }
+    if (header().mailboxes.proxied && has_wide_port(move))
+        return false;
+#define TUNED(name, constant, op)                                                                  \
+    if (signature.dtype == constant && signature.redop == op)                                      \
+        return reduce_whole<accumulator<constant, op>>(move), true;
+    TUNED_REDUCTIONS(TUNED)
+#undef TUNED
+    return false;
+}
+
+__device__ __noinline__ void move_rest(const bound_move move)
+{
+    if (move.move().sources == 1 && !has_wide_port(move))
+        return copy_any(move);
+    with_accumulator(move.work().signature, [&](auto total) { reduce_any<decltype(total)>(move); });
+}
+
+/* The move's piece, in the round that is at `round_offset`. */
+__device__ inline bound_move bind_move(uint32_t work_offset, uint32_t index, uint64_t round_offset)
+{
+    const collective_work &work = *argument_at<collective_work>(work_offset);
+    bound_move move{work_offset, uint32_t(work.program.moves + index * sizeof(schedule_move))};
+    move.offset = round_offset + move.move().part * work.piece_bytes;
+
+    uint64_t segment_bytes = work.segment_bytes;
+    if (work.extents)
+        segment_bytes = move.extent(move.port(move.is_users(move.port(0)) ? 0 : 1)).bytes;
+    move.end = piece_length(segment_bytes, move.offset, work.piece_bytes);
+    return move;
+}
+
+__device__ inline void make_move(bound_move move)
+{
+    if (move.begin >= move.end)
+        return;
+    bound_move whole = move;
+    whole.end = move.end / vector_bytes * vector_bytes;
+    if (move.work().is_aligned && move_whole(whole))
+        move.begin = whole.end;
+    if (move.begin < move.end)
+        move_rest(move);
 }

@@ -1,169 +1,403 @@
-/* The packet kernel: every rank stores its input into every peer, and reduces what arrives. One
- * trip over the link and no fence, for twice the bytes.
+/* Small collectives among GPUs that map each other's memory: a rank stores packets into its peers,
+ * and polls for theirs. One trip over the link and no fence, for a third more bytes.
  *
- * Two areas suffice: a rank that is in round r + 2 has had every peer's signature of round r + 1,
- * so every peer has left round r. */
+ * Every pair swaps signatures in every round. So two areas suffice: a rank that is in round r + 2
+ * has heard from every peer in round r + 1, and they have all finished reading round r. */
 #pragma once
 
 #include "kernels/arithmetic.cuh"
 #include "kernels/halt.cuh"
+#include "kernels/vectors.cuh"
 
-/* Peers whose packets are loaded together, so that their latencies overlap. */
-constexpr int packet_batch = 4;
+/* One thread's share of a tile. */
+struct slice {
+    uint4 vectors[3];
 
-struct packet_round {
-    const packet_args &args;
-    uint32_t number;
+    static constexpr uint32_t step = WARP_THREADS * vector_bytes;
 
-    __device__ packet *place(int receiver, int sender, uint32_t index) const
+    __device__ static uint32_t offset(uint32_t tile)
     {
-        packet *area = reinterpret_cast<packet *>(args.areas + receiver * args.area_stride);
-        return area + ((number % 2) * args.op.size + sender) * args.capacity + index;
+        return tile * TILE_BYTES + threadIdx.x % WARP_THREADS * vector_bytes;
     }
 
-    __device__ void store(packet *to, uint64_t payload) const
+    __device__ static bool is_whole(const char *segment, uint32_t at, uint32_t end)
     {
-        uint64_t stamp = uint64_t(number) << 32;
-        asm volatile("st.relaxed.sys.global.v2.b64 [%0], {%1, %2};" ::"l"(to),
-                     "l"(stamp | uint32_t(payload)), "l"(stamp | payload >> 32)
-                     : "memory");
+        return at + 2 * step + vector_bytes <= end && uintptr_t(segment) % vector_bytes == 0;
     }
 
-    __device__ void send(int peer, uint32_t index, uint64_t payload) const
+    __device__ __noinline__ static slice load_rest(const char *segment, uint32_t at, uint32_t end)
     {
-        store(place(peer, args.op.rank, index), payload);
+        return {{load_vector(segment, at, end), load_vector(segment, at + step, end),
+                 load_vector(segment, at + 2 * step, end)}};
     }
 
-    __device__ bool peek(int peer, uint32_t index, uint64_t &payload) const
+    __device__ static slice load(const char *segment, uint32_t at, uint32_t end)
     {
-        uint64_t low;
-        uint64_t high;
-        asm volatile("ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2];"
-                     : "=l"(low), "=l"(high)
-                     : "l"(place(args.op.rank, peer, index))
-                     : "memory");
-        payload = high << 32 | uint32_t(low);
-        return low >> 32 == number && high >> 32 == number;
+        if (!is_whole(segment, at, end))
+            return load_rest(segment, at, end);
+        const uint4 *from = reinterpret_cast<const uint4 *>(segment + at);
+        return {{__ldcg(from), __ldcg(from + WARP_THREADS), __ldcg(from + 2 * WARP_THREADS)}};
     }
 
-    __device__ bool receive(int peer, uint32_t index, uint64_t &payload) const
+    __device__ __noinline__ static void store_rest(char *segment, uint32_t at, uint32_t end,
+                                                   slice all)
     {
-        return await(args.op, peer, [&] { return peek(peer, index, payload); });
+#pragma unroll
+        for (int i = 0; i < 3; i++)
+            store_vector(segment, at + i * step, end, all.vectors[i]);
+    }
+
+    __device__ void store(char *segment, uint32_t at, uint32_t end) const
+    {
+        if (!is_whole(segment, at, end))
+            return store_rest(segment, at, end, *this);
+#pragma unroll
+        for (int i = 0; i < 3; i++)
+            __stcg(reinterpret_cast<uint4 *>(segment + at) + i * WARP_THREADS, vectors[i]);
     }
 };
 
-/* Eight bytes of the user's buffer, which may be its ragged end or be aligned to an element only.
- */
-template <class Bits> __device__ inline uint64_t load_payload(const char *from, uint32_t left)
+/* As one 128-bit access, which no link may split. */
+__device__ inline void store_packet(uint4 *to, uint32_t a, uint32_t b, uint32_t c, uint32_t round)
 {
-    if (left >= PACKET_PAYLOAD && uintptr_t(from) % PACKET_PAYLOAD == 0)
-        return *reinterpret_cast<const uint64_t *>(from);
-    uint64_t payload = 0;
-    for (uint32_t at = 0; at < min(left, PACKET_PAYLOAD); at += sizeof(Bits))
-        payload |= uint64_t(*reinterpret_cast<const Bits *>(from + at)) << 8 * at;
-    return payload;
+    asm volatile("{ .reg .b64 low, high; .reg .b128 packet;"
+                 "  mov.b64 low, {%1, %2}; mov.b64 high, {%3, %4}; mov.b128 packet, {low, high};"
+                 "  st.relaxed.sys.global.b128 [%0], packet; }" ::"l"(to),
+                 "r"(a), "r"(b), "r"(c), "r"(round)
+                 : "memory");
 }
 
-template <class Bits>
-__device__ inline void store_payload(char *to, uint32_t left, uint64_t payload)
+__device__ inline uint4 load_packet(const uint4 *from)
 {
-    if (left >= PACKET_PAYLOAD && uintptr_t(to) % PACKET_PAYLOAD == 0) {
-        *reinterpret_cast<uint64_t *>(to) = payload;
-        return;
-    }
-    for (uint32_t at = 0; at < min(left, PACKET_PAYLOAD); at += sizeof(Bits))
-        *reinterpret_cast<Bits *>(to + at) = Bits(payload >> 8 * at);
+    uint4 packet;
+    asm volatile("{ .reg .b64 low, high; .reg .b128 packet;"
+                 "  ld.relaxed.sys.global.b128 packet, [%4]; mov.b128 {low, high}, packet;"
+                 "  mov.b64 {%0, %1}, low; mov.b64 {%2, %3}, high; }"
+                 : "=r"(packet.x), "=r"(packet.y), "=r"(packet.z), "=r"(packet.w)
+                 : "l"(from)
+                 : "memory");
+    return packet;
 }
 
-/* Replaces this rank's payload with the result. */
-template <class Element>
-__device__ inline bool reduce_packet(const packet_round &round, uint32_t index, uint64_t &payload)
-{
-    const kernel_op &op = round.args.op;
-    accumulator<Element, uint64_t> total;
-    for (int first = 0; first < op.size; first += packet_batch) {
-        uint64_t payloads[packet_batch];
-        bool has_come[packet_batch];
+struct packet_round {
+    const kernel_context &context;
+    const collective_work &work;
+    uint32_t number;
+    uint32_t blocks;
+
+    __device__ packet_round next() const
+    {
+        return {context, work, number + 1, blocks};
+    }
+
+    /* Few tiles spread over many blocks, and so over many SMs. */
+    __device__ uint32_t first_tile() const
+    {
+        return threadIdx.x / WARP_THREADS * blocks + blockIdx.x;
+    }
+
+    __device__ uint32_t warps() const
+    {
+        return blockDim.x / WARP_THREADS * blocks;
+    }
+
+    __device__ uint32_t tiles() const
+    {
+        return (work.packets.segment_bytes + TILE_BYTES - 1) / TILE_BYTES;
+    }
+
+    __device__ uint32_t length(uint32_t offset) const
+    {
+        const packet_plan &plan = work.packets;
+        return min(plan.segment_bytes, plan.total_bytes - min(plan.total_bytes, offset));
+    }
+
+    __device__ uint4 *area(int receiver, int sender) const
+    {
+        char *base = context.staging + uint64_t(receiver) * context.staging_stride;
+        return reinterpret_cast<uint4 *>(base + context.packets_offset) +
+               (number % 2 * context.size + sender) * context.packet_capacity;
+    }
+
+    __device__ static uint32_t index(uint32_t tile)
+    {
+        return (tile + 1) * TILE_PACKETS + threadIdx.x % WARP_THREADS;
+    }
+
+    __device__ void send(int peer, uint32_t tile, const slice &data) const
+    {
+        uint4 *to = area(peer, context.rank) + index(tile);
+        const uint4(&v)[3] = data.vectors;
 #pragma unroll
-        for (int i = 0; i < packet_batch; i++) {
-            int rank = first + i;
-            payloads[i] = payload;
-            has_come[i] =
-                rank >= op.size || rank == op.rank || round.peek(rank, index, payloads[i]);
+        for (int i = 0; i < 3; i++)
+            store_packet(to + i * WARP_THREADS, v[i].x, v[i].y, v[i].z, number);
+        store_packet(to + 3 * WARP_THREADS, v[0].w, v[1].w, v[2].w, number);
+    }
+
+    /* Nonzero unless all four packets have come. */
+    __device__ uint32_t peek(int peer, uint32_t tile, slice &data) const
+    {
+        const uint4 *from = area(context.rank, peer) + index(tile);
+        uint4 p[4];
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            p[i] = load_packet(from + i * WARP_THREADS);
+        data = {{{p[0].x, p[0].y, p[0].z, p[3].x},
+                 {p[1].x, p[1].y, p[1].z, p[3].y},
+                 {p[2].x, p[2].y, p[2].z, p[3].z}}};
+        return (p[0].w ^ number) | (p[1].w ^ number) | (p[2].w ^ number) | (p[3].w ^ number);
+    }
+
+    /* Once they have come. */
+    __device__ uint4 read_vector(int peer, uint32_t tile, int which) const
+    {
+        const uint4 *from = area(context.rank, peer) + index(tile);
+        const uint4 head = load_packet(from + which * WARP_THREADS);
+        const uint4 tails = load_packet(from + 3 * WARP_THREADS);
+        return {head.x, head.y, head.z, which == 0 ? tails.x : which == 1 ? tails.y : tails.z};
+    }
+
+    template <bool MayScale> __device__ slice load_input(uint32_t offset, uint32_t at) const
+    {
+        slice data = slice::load(work.send + offset, at, length(offset));
+        if (MayScale && work.signature.redop == BELAY_PREMUL_SUM) {
+#pragma unroll
+            for (int i = 0; i < 3; i++)
+                data.vectors[i] = premultiply(work, data.vectors[i]);
         }
-#pragma unroll
-        for (int i = 0; i < packet_batch; i++) {
-            int rank = first + i;
-            if (!has_come[i] && !round.receive(rank, index, payloads[i]))
-                return false;
-            if (rank == 0)
-                total.start(payloads[i]);
-            else if (rank < op.size)
-                total.add(op.signature.redop, payloads[i]);
+        return data;
+    }
+};
+
+/* A thread sends and collects the same bytes of each segment, which makes it safe in place. */
+template <bool MayScale> __device__ inline void send_tiles(const packet_round &round)
+{
+    const packet_plan &plan = round.work.packets;
+    const int rank = round.context.rank;
+    const uint32_t tiles = round.tiles();
+    const uint32_t segments = plan.send_stride ? plan.receivers : min(plan.receivers, 1);
+#pragma unroll 1
+    for (uint32_t item = round.first_tile(); item < segments * tiles; item += round.warps()) {
+        const int first = plan.first_receiver + item / tiles;
+        const uint32_t tile = item % tiles;
+        const uint32_t at = slice::offset(tile);
+        const uint32_t end = round.length(first * plan.send_stride);
+        if (at >= end || (plan.send_stride && first == rank && plan.mode != PACKETS_COPY))
+            continue;
+
+        const slice data = round.load_input<MayScale>(first * plan.send_stride, at);
+#pragma unroll 1
+        for (int peer = first; peer < first + (plan.send_stride ? 1 : plan.receivers); peer++) {
+            if (peer != rank)
+                round.send(peer, tile, data);
+            else if (plan.mode == PACKETS_COPY)
+                data.store(round.work.recv + rank * plan.recv_stride, at, end);
         }
     }
-    payload = total.finish(op.signature.redop, op.size);
+}
+
+__device__ inline void collect_tiles(const packet_round &round)
+{
+    const packet_plan &plan = round.work.packets;
+    const uint32_t tiles = round.tiles();
+#pragma unroll 1
+    for (uint32_t item = round.first_tile(); item < plan.senders * tiles; item += round.warps()) {
+        const int peer = plan.first_sender + item / tiles;
+        const uint32_t tile = item % tiles;
+        const uint32_t at = slice::offset(tile);
+        const uint32_t end = round.length(peer * plan.recv_stride);
+        if (at >= end || peer == round.context.rank)
+            continue;
+
+        slice data;
+        if (!await(round.context, -1, [&] { return !round.peek(peer, tile, data); }))
+            return;
+        data.store(round.work.recv + peer * plan.recv_stride, at, end);
+    }
+}
+
+/* Replaces this rank's slice with the result, for a tuned reduction. */
+template <class Total>
+__device__ inline bool reduce_slice(const packet_round &round, uint32_t tile, slice &own)
+{
+    /* Ranks whose packets are loaded together, so that their latencies overlap. */
+    constexpr int batch = sizeof(typename Total::stored) == 4 ? 4 : 3;
+    const int rank = round.context.rank;
+    const reduction rule{int(round.work.signature.redop), round.context.size};
+    Total totals[3];
+#pragma unroll 1
+    for (int first = 0; first < rule.ranks; first += batch) {
+        slice data[batch];
+        bool have_come = await(round.context, -1, [&] {
+            uint32_t missing = 0;
+#pragma unroll
+            for (int i = 0; i < batch; i++) {
+                data[i] = own;
+                if (first + i < rule.ranks && first + i != rank)
+                    missing |= round.peek(first + i, tile, data[i]);
+            }
+            return !missing;
+        });
+        if (!have_come)
+            return false;
+#pragma unroll
+        for (int i = 0; i < batch; i++) {
+#pragma unroll
+            for (int v = 0; v < 3; v++) {
+                Total input = Total::of_input(rule, data[i].vectors[v]);
+                if (first + i == 0)
+                    totals[v] = input;
+                else if (first + i < rule.ranks)
+                    totals[v].add(rule, input);
+            }
+        }
+    }
+#pragma unroll
+    for (int v = 0; v < 3; v++)
+        own.vectors[v] = totals[v].finish(rule);
     return true;
 }
 
-__device__ inline void check_peer(const packet_round &round, int peer, uint32_t packets_used)
+/* The same for one vector of it, in few registers and little code. */
+template <class Total>
+__device__ __noinline__ uint4 reduce_vector(const packet_round round, uint32_t tile, int index,
+                                            uint4 own)
 {
-    const packet_args &args = round.args;
-    /* Restamps one unused packet a round, so that none is old enough to look new when the round's
-     * number wraps. */
-    uint32_t aging = round.number / 2 % args.capacity;
-    if (aging >= packets_used)
-        round.store(round.place(args.op.rank, peer, aging), 0);
-
-    uint64_t count;
-    uint64_t rest;
-    bool has_come = await(args.op, peer, [&] {
-        bool has_count = round.peek(peer, 0, count);
-        return round.peek(peer, 1, rest) && has_count;
-    });
-    if (has_come)
-        check_signature(args.op, peer, count, rest);
+    const reduction rule{int(round.work.signature.redop), round.context.size};
+    Total total = {};
+#pragma unroll 1
+    for (int rank = 0; rank < rule.ranks; rank++) {
+        Total input = Total::of_input(
+            rule, rank == round.context.rank ? own : round.read_vector(rank, tile, index));
+        if (rank == 0)
+            total = input;
+        else
+            total.add(rule, input);
+    }
+    return total.finish(rule);
 }
 
-template <class Element> __device__ inline void exchange_packets(const packet_round &round)
+__device__ inline bool reduce_any_slice(const packet_round &round, uint32_t tile, slice &own)
 {
-    using Bits = element_bits<Element>;
-    const kernel_op &op = round.args.op;
-    const uint32_t bytes = op.signature.count * sizeof(Bits);
-    const uint32_t start = (blockIdx.x * blockDim.x + threadIdx.x) * PACKET_PAYLOAD;
-    const uint32_t stride = gridDim.x * blockDim.x * PACKET_PAYLOAD;
-    auto index_of = [](uint32_t offset) { return SIGNATURE_PACKETS + offset / PACKET_PAYLOAD; };
-
-    /* The last threads see to the signatures; in a small operation they have no data. */
-    const int own_peer = blockDim.x - 1 - threadIdx.x;
-    const bool has_peer = blockIdx.x == 0 && own_peer < op.size && own_peer != op.rank;
-    if (has_peer) {
-        round.send(own_peer, 0, signature_word(op.signature, 0));
-        round.send(own_peer, 1, signature_word(op.signature, 1));
+#pragma unroll 1
+    for (int peer = 0; peer < round.context.size; peer++) {
+        slice unused;
+        if (peer != round.context.rank &&
+            !await(round.context, -1, [&] { return !round.peek(peer, tile, unused); }))
+            return false;
     }
-    for (uint32_t at = start; at < bytes; at += stride) {
-        uint64_t payload = load_payload<Bits>(op.send + at, bytes - at);
-        for (int step = 1, peer = op.rank; step < op.size; step++) {
-            peer = peer + 1 == op.size ? 0 : peer + 1;
-            round.send(peer, index_of(at), payload);
-        }
+#pragma unroll 1
+    for (int index = 0; index < 3; index++) {
+        uint4 result = with_accumulator(round.work.signature, [&](auto total) {
+            return reduce_vector<decltype(total)>(round, tile, index, own.vectors[0]);
+        });
+        own = {{own.vectors[1], own.vectors[2], result}};
     }
+    return true;
+}
 
-    if (has_peer)
-        check_peer(round, own_peer, index_of(bytes + PACKET_PAYLOAD - 1));
-    for (uint32_t at = start; at < bytes; at += stride) {
-        uint64_t payload = load_payload<Bits>(op.send + at, bytes - at);
-        if (!reduce_packet<Element>(round, index_of(at), payload))
+template <bool MayScale, class Reduce>
+__device__ inline void reduce_tiles(const packet_round &round, Reduce reduce)
+{
+    const packet_plan &plan = round.work.packets;
+    const int rank = round.context.rank;
+    const uint32_t end = plan.senders ? round.length(rank * plan.send_stride) : 0;
+#pragma unroll 1
+    for (uint32_t tile = round.first_tile(); slice::offset(tile) < end; tile += round.warps()) {
+        const uint32_t at = slice::offset(tile);
+        slice data = round.load_input<MayScale>(rank * plan.send_stride, at);
+        if (!reduce(round, tile, data))
             return;
-        store_payload<Bits>(op.recv + at, bytes - at, payload);
+        if (plan.mode == PACKETS_REDUCE_AND_SHARE) {
+#pragma unroll 1
+            for (int peer = 0; peer < round.context.size; peer++)
+                if (peer != rank)
+                    round.next().send(peer, tile, data);
+        }
+        data.store(round.work.recv + rank * plan.recv_stride, at, end);
     }
 }
 
-template <class Element> __device__ inline void run_packets(const packet_args &args)
+/* Now and then restamps a packet that this round does not use, so that none is old enough to look
+ * new when the rounds' number wraps. `used` is how many bytes the peer sends. */
+constexpr uint32_t aging_period = 256;
+
+__device__ __noinline__ void age_packet(uint4 *area, uint32_t capacity, uint32_t number,
+                                        uint32_t used)
 {
-    auto rounds = device_wide(args.op.state->packet_round);
-    const packet_round round{args, rounds.load(relaxed) + 1};
-    if (begin_operation(args.op))
-        exchange_packets<Element>(round);
-    end_operation(args.op, [&] { rounds.store(round.number, relaxed); });
+    const uint32_t index = number / aging_period % (capacity - TILE_PACKETS);
+    if (index / TILE_PACKETS * TILE_BYTES + index % WARP_THREADS * vector_bytes >= used)
+        store_packet(area + TILE_PACKETS + index, 0, 0, 0, number);
+}
+
+__device__ inline void send_signature(const packet_round &round, int peer)
+{
+    const signature_words own = signature_words::of(round.work.signature);
+    uint4 *to = round.area(peer, round.context.rank);
+    store_packet(to, own.count, own.count >> 32, 0, round.number);
+    store_packet(to + 1, own.rest, own.rest >> 32, 0, round.number);
+}
+
+__device__ inline bool check_peer(const packet_round &round, int peer, uint32_t used)
+{
+    uint4 *area = round.area(round.context.rank, peer);
+    if (round.number % aging_period < 2)
+        age_packet(area, round.context.packet_capacity, round.number, used);
+
+    uint4 count;
+    uint4 rest;
+    auto has_come = [&] {
+        count = load_packet(area);
+        rest = load_packet(area + 1);
+        return count.w == round.number && rest.w == round.number;
+    };
+    return await(round.context, peer, has_come) &&
+           check_signature(round.context, peer, signature_words::of(round.work.signature),
+                           {uint64_t(count.y) << 32 | count.x, uint64_t(rest.y) << 32 | rest.x});
+}
+
+/* `reduce` is reduce_slice or its like. */
+template <bool MayScale, class Reduce>
+__device__ inline void exchange_packets(const packet_round &first, Reduce reduce)
+{
+    const packet_plan &plan = first.work.packets;
+    const int rank = first.context.rank;
+    /* The last threads see to the signatures; in a small operation they have no data. */
+    const int peer = blockDim.x - 1 - threadIdx.x;
+    const bool has_peer = blockIdx.x == 0 && peer < first.context.size && peer != rank;
+    const bool is_sender = uint32_t(peer - plan.first_sender) < plan.senders;
+
+#pragma unroll 1
+    for (packet_round round = first;; round.number++) {
+        const bool is_first = round.number == first.number;
+        const bool reduces = is_first && plan.mode != PACKETS_COPY;
+        if (has_peer)
+            send_signature(round, peer);
+        if (is_first)
+            send_tiles<MayScale>(round);
+
+        const uint32_t offset = reduces ? rank * plan.send_stride : peer * plan.recv_stride;
+        if (has_peer && !check_peer(round, peer, is_sender ? round.length(offset) : 0))
+            return;
+        if (!reduces)
+            return collect_tiles(round);
+        reduce_tiles<MayScale>(round, reduce);
+        if (plan.mode == PACKETS_REDUCE)
+            return;
+    }
+}
+
+/* A kernel for one collective, with no more code than it needs. */
+template <class Reduce>
+__device__ inline void run_packets(const packet_arguments &args, Reduce reduce)
+{
+    const kernel_context &context = args.context;
+    auto rounds = device_wide(context.state->packet_round);
+    launch_run run{context};
+    const bool ok = run.begin(true);
+    const uint32_t before = rounds.load(relaxed);
+    if (ok)
+        exchange_packets<false>({context, args.work, before + 1, gridDim.x}, reduce);
+    run.end([&] { rounds.store(before + packet_rounds_of(&args.work), relaxed); },
+            [&] { free_channel(context, COLLECTIVE_CHANNEL); });
 }

@@ -1,0 +1,158 @@
+#include "gpu/batch.h"
+
+#include <stdlib.h>
+
+#include "util/dtype.h"
+#include "util/refusal.h"
+
+/* Collectives that would take more of CUDA's launch queue than this go to the kernel engine: their
+ * post could block. */
+#define COPY_ENTRIES_MAX 400
+/* A kernel, and a wait for another stream. */
+#define KERNEL_ENTRIES 2
+
+static belay_status add_part(batch *batch, tracker *tracker, size_t op_count, batch_part **added)
+{
+    if (batch->count == batch->capacity) {
+        batch_part *parts = realloc(batch->parts, (batch->capacity + 1) * sizeof *parts);
+        if (parts)
+            batch->parts = parts;
+        launch_header *header =
+            parts ? aligned_alloc(_Alignof(launch_header), ARGUMENTS_MAX) : NULL;
+        if (!header)
+            return refuse(BELAY_ERR_NO_MEMORY, "no memory for a launch");
+        parts[batch->capacity++].header = header;
+    }
+
+    batch_part *part = &batch->parts[batch->count];
+    *part = (batch_part){.header = part->header};
+    belay_status status = tracker_take(tracker, op_count, &part->launch);
+    if (status == BELAY_OK) {
+        batch->count++;
+        batch->entries += KERNEL_ENTRIES;
+        *added = part;
+    }
+    return status;
+}
+
+typedef bool (*op_filter)(const posted_op *op);
+
+static bool is_any(const posted_op *op)
+{
+    (void)op;
+    return true;
+}
+
+static bool is_transfer(const posted_op *op)
+{
+    return signature_is_transfer(&op->signature);
+}
+
+/* The two ends of a send cannot know how the other has grouped it, nor the ranks of an alltoallv
+ * how large the others' segments are. So neither could agree on leaving the copy engine. */
+static bool suits_copy_engine(const posted_op *op)
+{
+    return !is_transfer(op) && !op->extents;
+}
+
+static belay_status add_kernel(batch *batch, planner *planner, tracker *tracker,
+                               const posted_op *ops, size_t count, op_filter is_wanted)
+{
+    size_t wanted = 0;
+    for (size_t i = 0; i < count; i++)
+        wanted += is_wanted(&ops[i]);
+    if (!wanted)
+        return BELAY_OK;
+
+    batch_part *part;
+    belay_status status = add_part(batch, tracker, wanted, &part);
+    if (status != BELAY_OK)
+        return status;
+    for (size_t i = 0, at = 0; i < count; i++)
+        if (is_wanted(&ops[i]))
+            part->launch->ops[at++] = &ops[i];
+    part->runs_aside = wanted < count;
+    return arguments_for_kernel(planner, part->launch->ops, wanted, part->header, &part->shape);
+}
+
+static belay_status add_copies(batch *batch, planner *planner, tracker *tracker,
+                               const copy_engine *copier, const posted_op *op)
+{
+    batch_part *part;
+    belay_status status = add_part(batch, tracker, 1, &part);
+    if (status == BELAY_OK)
+        status = arguments_for_copy_engine(planner, op, part->header);
+    if (status != BELAY_OK)
+        return status;
+    part->by_copy_engine = true;
+    part->launch->ops[0] = op;
+    part->launch->copies = copy_engine_count_copies(part->header);
+    part->launch->ignores_halt = copier->uses_memcpy;
+    return BELAY_OK;
+}
+
+static belay_status count_copy_entries(planner *planner, const copy_engine *copier,
+                                       const posted_op *ops, size_t count, size_t *entries)
+{
+    for (size_t i = 0; i < count; i++) {
+        const op_signature *signature = &ops[i].signature;
+        const schedule *steps;
+        if (!suits_copy_engine(&ops[i])) {
+            *entries += is_transfer(&ops[i]) || !*entries ? 0 : KERNEL_ENTRIES;
+            continue;
+        }
+        belay_status status = planner_schedule(planner, signature, &steps);
+        if (status != BELAY_OK)
+            return status;
+        *entries +=
+            copy_engine_entries(copier, steps, signature->count * dtype_bytes(signature->dtype));
+    }
+    return BELAY_OK;
+}
+
+static belay_status plan(batch *batch, planner *planner, tracker *tracker,
+                         const copy_engine *copier, const posted_op *ops, size_t count)
+{
+    size_t entries = 0;
+    belay_status status =
+        copier ? count_copy_entries(planner, copier, ops, count, &entries) : BELAY_OK;
+    if (status != BELAY_OK)
+        return status;
+    if (!entries || entries > COPY_ENTRIES_MAX)
+        return add_kernel(batch, planner, tracker, ops, count, is_any);
+
+    batch->entries = entries;
+    status = add_kernel(batch, planner, tracker, ops, count, is_transfer);
+    for (size_t i = 0; i < count && status == BELAY_OK; i++) {
+        if (suits_copy_engine(&ops[i]))
+            status = add_copies(batch, planner, tracker, copier, &ops[i]);
+        else if (!is_transfer(&ops[i]))
+            status = add_kernel(batch, planner, tracker, &ops[i], 1, is_any);
+    }
+    return status;
+}
+
+belay_status batch_plan(batch *batch, planner *planner, tracker *tracker, const copy_engine *copier,
+                        const posted_op *ops, size_t count)
+{
+    batch->count = 0;
+    batch->entries = 0;
+    belay_status status = plan(batch, planner, tracker, copier, ops, count);
+    if (status != BELAY_OK)
+        batch_drop(batch, 0);
+    return status;
+}
+
+void batch_drop(batch *batch, size_t first)
+{
+    for (size_t i = first; i < batch->count; i++)
+        tracker_drop(batch->parts[i].launch);
+    batch->count = 0;
+}
+
+void batch_free(batch *batch)
+{
+    for (size_t i = 0; i < batch->capacity; i++)
+        free(batch->parts[i].header);
+    free(batch->parts);
+}
