@@ -26,8 +26,8 @@ typedef struct building {
     abort_part abort_part;
     struct event retry;
     rank_card card;
-    bool has_mapped;
-    uint64_t all_have_mapped[RANKS_MAX];
+    uint64_t gpu_word;
+    uint64_t gpu_words[RANKS_MAX];
 } building;
 
 /* Where destroy stands; see destroy.c. */

@@ -21,6 +21,8 @@ enum {
     PARCEL_GPU
 };
 
+_Static_assert(PARCEL_GPU + GPU_SHARED_FDS == PARCEL_FDS, "a parcel has a place for each");
+
 /* ---- Stages ----
  * One on a worker has ended when it returns. One on the loop has `advance` handed over. */
 
@@ -45,10 +47,12 @@ static belay_status make_parts(assembly *parts)
                             .arg = &comm->listeners};
     gpu_plan for_gpu = {.scope = &comm->scope,
                         .engine = &comm->engine,
-                        .rank = comm->rank,
-                        .size = comm->size,
                         .device = settings->device,
-                        .hold_on_failure = settings->hold_on_failure};
+                        .blocks = settings->gpu_blocks,
+                        .preferred_engine = settings->gpu_engine,
+                        .p2p = settings->gpu_p2p,
+                        .hold_on_failure = settings->hold_on_failure,
+                        .rank = comm->rank};
 
     belay_status status =
         ledger_new(&comm->scope, comm->rank, settings->max_in_flight, &parts->ledger);
@@ -57,7 +61,7 @@ static belay_status make_parts(assembly *parts)
     if (status == BELAY_OK)
         status = links_new(&for_links, nics, &parts->links);
     if (status == BELAY_OK && settings->device != NO_DEVICE)
-        status = gpu_new(&for_gpu, &parts->gpu);
+        status = gpu_new(&for_gpu, &parts->building.card, &parts->gpu);
     return status;
 }
 
@@ -73,22 +77,39 @@ static belay_status gather(assembly *parts)
     snprintf(card->host, sizeof card->host, "%s", settings->host);
     card->pid = getpid();
     card->transports = settings->transports;
-    card->gpu_blocks = parts->gpu ? (uint32_t)settings->gpu_blocks : 0;
     card->peer_timeout = settings->peer_timeout;
     card->board = *switchboard_address(parts->board);
     rendezvous_gather(parts->meeting, card, &parts->roster, &parts->building.advance);
     return BELAY_OK;
 }
 
-static belay_status swap_parcels(assembly *parts)
+static belay_status count_gpus(assembly *parts)
 {
     for (int rank = parts->roster.size - 1; rank >= 0; rank--)
         if (!parts->roster.cards[rank].gpu_blocks)
             parts->rank_without_gpu = rank;
+    loop_call(LOOP_CONTROL, &parts->building.advance);
+    return BELAY_OK;
+}
 
+static bool has_gpus(const assembly *parts)
+{
+    return parts->rank_without_gpu < 0;
+}
+
+static belay_status allocate_on_gpu(assembly *parts)
+{
+    return gpu_allocate(parts->gpu, &parts->roster);
+}
+
+static belay_status swap_parcels(assembly *parts)
+{
     parcel own;
+    for (int i = 0; i < PARCEL_FDS; i++)
+        own.fds[i] = -1;
     links_shared_fds(parts->links, &own.fds[PARCEL_LINKS]);
-    own.fds[PARCEL_GPU] = parts->rank_without_gpu < 0 ? gpu_shared_fd(parts->gpu) : -1;
+    if (has_gpus(parts))
+        gpu_shared_fds(parts->gpu, &own.fds[PARCEL_GPU]);
     belay_status status = watchdog_life_fd(&own.fds[PARCEL_LIFE]);
     if (status != BELAY_OK)
         return status;
@@ -96,66 +117,68 @@ static belay_status swap_parcels(assembly *parts)
                             &parts->building.advance, &parts->neighbours);
 }
 
-static void collect_fds(const assembly *parts, int which, int fds[RANKS_MAX])
+/* Copies `count` descriptors of each rank's parcel, from `first` on, into a row per rank. */
+static void collect_fds(const assembly *parts, int first, size_t count, void *rows)
 {
-    for (int rank = 0; rank < parts->roster.size; rank++)
-        fds[rank] = neighbours_parcels(parts->neighbours)[rank].fds[which];
+    const parcel *parcels = neighbours_parcels(parts->neighbours);
+    for (size_t rank = 0; rank < (size_t)parts->roster.size; rank++)
+        memcpy((int *)rows + rank * count, &parcels[rank].fds[first], count * sizeof(int));
+}
+
+static void join_engine(assembly *parts)
+{
+    engine *engine = &parts->comm->engine;
+    engine_lock(engine);
+    engine_add(engine, executor_part(parts->executor));
+    if (has_gpus(parts))
+        engine_add(engine, gpu_part(parts->gpu));
+    engine_add(engine, ledger_part(parts->ledger));
+    engine_unlock(engine);
 }
 
 static belay_status attach(assembly *parts)
 {
     int link_fds[RANKS_MAX][LINKS_SHARED_FDS];
-    for (int rank = 0; rank < parts->roster.size; rank++)
-        memcpy(link_fds[rank], &neighbours_parcels(parts->neighbours)[rank].fds[PARCEL_LINKS],
-               sizeof link_fds[rank]);
-
+    collect_fds(parts, PARCEL_LINKS, LINKS_SHARED_FDS, link_fds);
     belay_status status =
         links_attach(parts->links, &parts->roster, (const int(*)[LINKS_SHARED_FDS])link_fds);
     if (status == BELAY_OK)
         status = executor_new(&parts->comm->scope, &parts->roster, parts->ledger, parts->links,
                               &parts->executor);
-    if (status == BELAY_OK && parts->rank_without_gpu < 0) {
-        int gpu_fds[RANKS_MAX];
-        collect_fds(parts, PARCEL_GPU, gpu_fds);
-        parts->building.has_mapped =
-            parts->settings.gpu_p2p && gpu_map_neighbours(parts->gpu, &parts->roster, gpu_fds);
+    if (status != BELAY_OK)
+        return status;
+
+    if (has_gpus(parts)) {
+        int gpu_fds[RANKS_MAX][GPU_SHARED_FDS];
+        collect_fds(parts, PARCEL_GPU, GPU_SHARED_FDS, gpu_fds);
+        parts->building.gpu_word =
+            gpu_map_neighbours(parts->gpu, (const int(*)[GPU_SHARED_FDS])gpu_fds);
+    } else {
+        join_engine(parts);
     }
-    return status;
+    return BELAY_OK;
 }
 
 static belay_status compare_mappings(assembly *parts)
 {
     building *state = &parts->building;
-    rendezvous_meet(parts->meeting, state->has_mapped, state->all_have_mapped, false,
-                    &state->advance);
+    rendezvous_meet(parts->meeting, state->gpu_word, state->gpu_words, false, &state->advance);
     return BELAY_OK;
 }
 
-static belay_status join_engine(assembly *parts)
+static belay_status attach_gpu(assembly *parts)
 {
-    bool has_gpus = parts->rank_without_gpu < 0;
-    if (has_gpus) {
-        belay_status status =
-            gpu_attach(parts->gpu, &parts->roster, parts->building.all_have_mapped, parts->ledger,
-                       parts->links);
-        if (status != BELAY_OK)
-            return status;
-    }
-
-    engine *engine = &parts->comm->engine;
-    engine_lock(engine);
-    engine_add(engine, executor_part(parts->executor));
-    if (has_gpus)
-        engine_add(engine, gpu_part(parts->gpu));
-    engine_add(engine, ledger_part(parts->ledger));
-    engine_unlock(engine);
-    return BELAY_OK;
+    belay_status status =
+        gpu_attach(parts->gpu, parts->building.gpu_words, parts->ledger, parts->links);
+    if (status == BELAY_OK)
+        join_engine(parts);
+    return status;
 }
 
 static belay_status start_watching(assembly *parts)
 {
     int life_fds[RANKS_MAX];
-    collect_fds(parts, PARCEL_LIFE, life_fds);
+    collect_fds(parts, PARCEL_LIFE, 1, life_fds);
     watchdog_plan plan = {.scope = &parts->comm->scope,
                           .roster = &parts->roster,
                           .board = parts->board,
@@ -195,10 +218,19 @@ static belay_status finish(assembly *parts)
 static const struct stage {
     belay_status (*run)(assembly *parts);
     bool on_worker;
+    bool needs_gpus;
 } stages[] = {
-    {make_parts, true},      {gather, false},           {swap_parcels, false},
-    {attach, true},          {compare_mappings, false}, {join_engine, true},
-    {start_watching, false}, {meet_last, false},        {finish, false},
+    {.run = make_parts, .on_worker = true},
+    {.run = gather},
+    {.run = count_gpus},
+    {.run = allocate_on_gpu, .on_worker = true, .needs_gpus = true},
+    {.run = swap_parcels},
+    {.run = attach, .on_worker = true},
+    {.run = compare_mappings, .needs_gpus = true},
+    {.run = attach_gpu, .on_worker = true, .needs_gpus = true},
+    {.run = start_watching},
+    {.run = meet_last},
+    {.run = finish},
 };
 
 /* ---- Running them ---- */
@@ -227,6 +259,8 @@ static void start_next_stage(assembly *parts)
     if (abort_is_halted(&parts->comm->scope))
         return;
 
+    while (stages[state->next_stage].needs_gpus && !has_gpus(parts))
+        state->next_stage++;
     const struct stage *stage = &stages[state->next_stage++];
     if (!stage->on_worker) {
         fail_unless_ok(parts, stage->run(parts));

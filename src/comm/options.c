@@ -170,6 +170,8 @@ static belay_status read_secret(const option *row, const char *text, settings *i
 static const char *const transport_words[TRANSPORT_COUNT] = {
     [TRANSPORT_SHM] = "shm", [TRANSPORT_VERBS] = "verbs", [TRANSPORT_TCP] = "tcp"};
 static const char *const on_failure_words[] = {"release", "hold"};
+static const char *const engine_words[] = {
+    [GPU_ENGINE_AUTO] = "auto", [GPU_ENGINE_KERNEL] = "kernel", [GPU_ENGINE_COPY] = "copy"};
 static const char *const log_words[] = {"off", "error", "warn", "info", "debug"};
 
 static belay_status read_transports(const option *row, const char *text, settings *into)
@@ -214,6 +216,22 @@ static belay_status read_switch(const option *row, const char *text, settings *i
 static void write_switch(const option *row, const settings *from, char *text)
 {
     snprintf(text, OPTION_VALUE_MAX, "%s", *(const bool *)value_of(row, from) ? "on" : "off");
+}
+
+static belay_status read_gpu_engine(const option *row, const char *text, settings *into)
+{
+    (void)row;
+    int index = text_find_word(text, strlen(text), engine_words, count_of(engine_words));
+    if (index < 0)
+        return refuse_value(text, "auto, kernel or copy");
+    into->gpu_engine = (gpu_engine)index;
+    return BELAY_OK;
+}
+
+static void write_gpu_engine(const option *row, const settings *from, char *text)
+{
+    (void)row;
+    snprintf(text, OPTION_VALUE_MAX, "%s", engine_words[from->gpu_engine]);
 }
 
 static belay_status read_on_failure(const option *row, const char *text, settings *into)
@@ -280,6 +298,10 @@ static const option table[OPTION_COUNT] = {
                         "Whether the GPUs of one host write into each other's memory; off sends "
                         "through host memory",
                         TYPE(switch), .offset = offsetof(settings, gpu_p2p)},
+    [OPTION_GPU_ENGINE] = {"gpu_engine", "BELAY_GPU_ENGINE", "auto",
+                           "How GPU data moves: by kernel, or by copy, which holds no SM while it "
+                           "waits; auto picks copy for ranks that time-slice one GPU",
+                           TYPE(gpu_engine)},
     [OPTION_TRANSPORTS] = {"transports", "BELAY_TRANSPORTS", "shm,verbs,tcp",
                            "The transports that may carry data", TYPE(transports)},
     [OPTION_RAILS] = {"rails", "BELAY_RAILS", "all",

@@ -2,6 +2,7 @@
  * defaults. Any thread. */
 #pragma once
 
+#include "gpu/gpu.h"
 #include "member/rendezvous.h"
 #include "util/log.h"
 
@@ -17,6 +18,7 @@ typedef struct settings {
     int device;
     int gpu_blocks;
     bool gpu_p2p;
+    gpu_engine gpu_engine;
     bool hold_on_failure;
     unsigned transports; /* bits 1 << transport_kind */
     char rails[256];     /* for nics_find */

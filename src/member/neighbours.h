@@ -6,7 +6,7 @@
 #include "link/roster.h"
 #include "progress/loop.h"
 
-#define PARCEL_FDS 4
+#define PARCEL_FDS 5
 
 /* What a rank gives to each of its neighbours. A descriptor may be -1. */
 typedef struct parcel {

@@ -329,7 +329,7 @@ TEST(neighbours_get_each_others_descriptors_and_nobody_elses)
     for (int rank = 0; rank < SIZE; rank++) {
         member *self = prepare(rank, rank, SIZE);
         self->swaps_parcels = true;
-        self->own = (parcel){{-1, fd_new_bell(), -1, rank ? fd_new_bell() : -1}};
+        self->own = (parcel){{-1, fd_new_bell(), -1, rank ? fd_new_bell() : -1, -1}};
         on_loop(open_member, self);
     }
     for (int rank = 0; rank < SIZE; rank++) {
