@@ -96,7 +96,15 @@ belay_status belay_recv(belay_comm *comm, void *buffer, size_t count, belay_dtyp
 /* Until the matching end, this thread's operations are checked, given their tokens and kept. Groups
  * nest and may span communicators. The outermost end posts all or nothing, with one kernel for each
  * communicator, in which sends and receives run side by side. Its token ends once all of theirs
- * have, with the first error among them. */
+ * have, with the first error among them; an empty group's ends OK. An inner end posts nothing, and
+ * its token stands for the operations since its own begin. An end's timeout_ms goes to those of its
+ * operations that have none yet.
+ *
+ * An end always closes its group. It is refused if a call in the group was, if a communicator has
+ * failed or is destroyed, or if there is no room: BELAY_ERR_AGAIN, or BELAY_ERR_INVALID for more
+ * than max_in_flight. The tokens of the kept operations then end with that error, and their on_done
+ * runs. If the thread exits first, they end with BELAY_ERR_INVALID. Until the end their deadlines
+ * do not run, and this thread's belay_wait for one of them is refused. */
 belay_status belay_group_begin(void);
 belay_status belay_group_end(const belay_opts *opts, belay_token *token);
 

@@ -54,8 +54,8 @@ typedef struct belay_opts {
     uint64_t flags;
     void *stream;       /* cudaStream_t */
     int64_t timeout_ms; /* 0: the communicator's default; BELAY_FOREVER: no deadline */
-    /* Runs once per accepted post, on the callback thread, possibly after belay_wait has returned.
-     */
+    /* Runs once if the call returns BELAY_IN_PROGRESS, on the callback thread, possibly after
+     * belay_wait has returned. */
     void (*on_done)(belay_status status, void *arg);
     void *arg;
     /* For BELAY_PREMUL_SUM: this rank's factor, one element. A host scalar is copied at once. */

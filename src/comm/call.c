@@ -30,6 +30,8 @@ belay_status call_read_opts(const belay_opts *given, uint64_t allowed, belay_opt
                       (unsigned long long)(opts->flags & ~allowed));
     if (opts->stream && !(opts->flags & BELAY_ON_STREAM))
         return refuse(BELAY_ERR_INVALID, "opts.stream is set without the flag BELAY_ON_STREAM");
+    if (opts->scalar && !(allowed & BELAY_SCALAR_ON_DEVICE))
+        return refuse(BELAY_ERR_INVALID, "opts.scalar is set, but only BELAY_PREMUL_SUM takes one");
     if (opts->timeout_ms < BELAY_FOREVER)
         return refuse(BELAY_ERR_INVALID, "opts.timeout_ms is %lld; for none, use BELAY_FOREVER",
                       (long long)opts->timeout_ms);

@@ -6,7 +6,7 @@
 #include "util/clock.h"
 
 /* Copies the caller's opts, which may be NULL or of another release's size, and checks them. Only
- * the flags in `allowed` may be set. */
+ * the flags in `allowed` may be set, and a scalar only if BELAY_SCALAR_ON_DEVICE is one. */
 belay_status call_read_opts(const belay_opts *given, uint64_t allowed, belay_opts *opts);
 /* Milliseconds as a duration; BELAY_FOREVER and anything as long give NANOS_NEVER. */
 nanos call_duration(int64_t milliseconds);

@@ -55,7 +55,7 @@ static belay_status make_parts(assembly *parts)
                         .rank = comm->rank};
 
     belay_status status =
-        ledger_new(&comm->scope, comm->rank, settings->max_in_flight, &parts->ledger);
+        ledger_new(&comm->scope, comm->rank, comm->size, settings->max_in_flight, &parts->ledger);
     if (status == BELAY_OK)
         status = nics_find(settings->rails, settings->transports, nics);
     if (status == BELAY_OK)

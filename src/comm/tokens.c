@@ -1,5 +1,6 @@
 /* The API for tokens and statuses. */
 #include "comm/call.h"
+#include "comm/group.h"
 #include "progress/token.h"
 #include "util/refusal.h"
 
@@ -13,6 +14,9 @@ belay_status belay_wait(belay_token token, int64_t timeout_ms)
     if (timeout_ms < BELAY_FOREVER)
         return refuse(BELAY_ERR_INVALID, "timeout_ms is %lld; for none, use BELAY_FOREVER",
                       (long long)timeout_ms);
+    if (timeout_ms != 0 && group_keeps(token))
+        return refuse(BELAY_ERR_INVALID,
+                      "token: it belongs to this thread's open group; call belay_group_end first");
     return token_wait(token, call_duration(timeout_ms));
 }
 

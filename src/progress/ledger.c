@@ -17,6 +17,7 @@ typedef struct shared_head {
     atomic_bool is_present;
     atomic_int stage;
     atomic_int waiting_for;
+    _Atomic uint64_t copy; /* which, and in the high half of how many */
     _Atomic uint64_t number;
     shared_signature signature;
     _Atomic nanos since;
@@ -24,27 +25,41 @@ typedef struct shared_head {
 } shared_head;
 
 typedef struct op_queue {
-    posted_op *ops; /* a ring */
-    size_t first;
-    size_t count;
-    bool is_overdue;
-    nanos gives_up_at;
+    list_node entries;
+    nanos gives_up_at; /* 0 until its head is overdue */
+    _Atomic uint64_t transfers_posted;
+    _Atomic uint64_t transfers_finished;
     shared_head head;
 } op_queue;
+
+typedef struct entry {
+    posted_op op;
+    op_stage stage;
+    ledger_queue queue;
+    list_node node;
+} entry;
 
 struct ledger {
     abort_scope *scope;
     int rank;
-    size_t max_in_flight;
-    size_t mask; /* of the rings, which hold more than max_in_flight */
-    op_queue queues[QUEUE_COUNT];
-    shared_signature *history; /* a ring, by number */
+    int queue_count;
+    size_t room[CLASS_COUNT];
+    atomic_size_t pending; /* tokens, and the replay */
+    nanos next_check;      /* no queue needs a look before */
+    uint64_t host_transfers[CLASS_COUNT];
+    /* The entry that was freed last is used first, so most of the pool's pages stay untouched. */
+    entry *pool;
+    size_t pool_used;
+    list_node spare;
+    entry replay;
+    shared_signature *history; /* a ring, by number, that holds more than max_in_flight */
+    size_t mask;
     _Atomic uint64_t posted;
-    atomic_size_t in_flight;
     pthread_mutex_t overdue_lock;
     loop_task *on_overdue;
     engine_part engine_part;
     abort_part abort_part;
+    op_queue queues[];
 };
 
 /* Release stores and acquire loads keep each field between the two changes of a version. */
@@ -67,131 +82,249 @@ static op_signature read_shared(const shared_signature *shared)
     return signature;
 }
 
-const posted_op *ledger_head(const ledger *ledger, ledger_queue queue)
+static entry *entry_of(const posted_op *op)
 {
-    const op_queue *ops = &ledger->queues[queue];
-    return ops->count ? &ops->ops[ops->first] : NULL;
+    return container_of(op, entry, op);
 }
 
-static void start_clock(ledger *ledger, ledger_queue queue, op_stage stage, nanos now)
+static entry *first_in(const op_queue *queue)
 {
-    const posted_op *op = ledger_head(ledger, queue);
-    shared_head *head = &ledger->queues[queue].head;
+    return list_is_empty(&queue->entries) ? NULL : container_of(queue->entries.next, entry, node);
+}
+
+const posted_op *ledger_head(const ledger *ledger, ledger_queue queue)
+{
+    const entry *first = first_in(&ledger->queues[queue]);
+    return first ? &first->op : NULL;
+}
+
+bool ledger_is_head(const ledger *ledger, const posted_op *op)
+{
+    return ledger_head(ledger, entry_of(op)->queue) == op;
+}
+
+static void start_clock(ledger *ledger, op_queue *queue, nanos now)
+{
+    const entry *first = first_in(queue);
+    shared_head *head = &queue->head;
     unsigned version = observe(head->version);
 
-    ledger->queues[queue].is_overdue = false;
+    queue->gives_up_at = 0;
     publish(head->version, version + 1);
-    publish(head->is_present, op != NULL);
-    if (op) {
-        publish(head->stage, stage);
+    publish(head->is_present, first != NULL);
+    if (first) {
+        nanos deadline = now + first->op.timeout;
+        publish(head->stage, first->stage);
         publish(head->waiting_for, -1);
-        publish(head->number, op->number);
-        share(&head->signature, &op->signature);
+        publish(head->copy, 0);
+        publish(head->number, first->op.number);
+        share(&head->signature, &first->op.signature);
         publish(head->since, now);
-        publish(head->deadline, now + op->timeout);
+        publish(head->deadline, deadline);
+        ledger->next_check = nanos_min(ledger->next_check, deadline);
     }
     publish(head->version, version + 2);
 }
 
-static void start_next(ledger *ledger, ledger_queue queue, nanos now)
+/* ---- Posting and finishing ---- */
+
+size_t ledger_room(const ledger *ledger, op_class class_of_op)
 {
-    start_clock(ledger, queue, queue == QUEUE_DEVICE ? STAGE_BEHIND_STREAM : STAGE_RUNNING, now);
+    return ledger->room[class_of_op];
 }
 
-bool ledger_has_room(const ledger *ledger)
+static entry *take_entry(ledger *ledger)
 {
-    return observe(ledger->in_flight) < ledger->max_in_flight;
+    if (list_is_empty(&ledger->spare))
+        return &ledger->pool[ledger->pool_used++];
+    entry *spare = container_of(ledger->spare.previous, entry, node);
+    list_remove(&spare->node);
+    return spare;
+}
+
+static void number_collective(ledger *ledger, entry *made)
+{
+    posted_op *op = &made->op;
+    made->queue = op->signature.on_stream ? QUEUE_DEVICE : QUEUE_HOST;
+    op->number = observe(ledger->posted);
+    op->signature.number = (uint32_t)op->number;
+    share(&ledger->history[op->number & ledger->mask], &op->signature);
+    publish(ledger->posted, op->number + 1);
+}
+
+static void number_transfer(ledger *ledger, entry *made)
+{
+    op_signature *signature = &made->op.signature;
+    made->queue = ledger_transfer_queue(signature->on_stream, signature->kind, signature->root);
+    op_queue *queue = &ledger->queues[made->queue];
+    made->op.number = observe(queue->transfers_posted);
+    signature->number = (uint32_t)made->op.number;
+    publish(queue->transfers_posted, made->op.number + 1);
+    if (!signature->on_stream)
+        ledger->host_transfers[ledger_class(signature)] |= UINT64_C(1) << signature->root;
 }
 
 const posted_op *ledger_post(ledger *ledger, const posted_op *op, nanos now)
 {
-    ledger_queue queue = op->signature.on_stream ? QUEUE_DEVICE : QUEUE_HOST;
-    op_queue *ops = &ledger->queues[queue];
-    posted_op *copy = &ops->ops[(ops->first + ops->count++) & ledger->mask];
-    *copy = *op;
-    copy->number = observe(ledger->posted);
-    copy->signature.number = (uint32_t)copy->number;
+    entry *made = take_entry(ledger);
+    made->op = *op;
+    made->stage = op->signature.on_stream ? STAGE_BEHIND_STREAM : STAGE_RUNNING;
+    ledger->room[ledger_class(&op->signature)]--;
+    publish(ledger->pending, observe(ledger->pending) + 1);
+    if (signature_is_transfer(&op->signature))
+        number_transfer(ledger, made);
+    else
+        number_collective(ledger, made);
 
-    share(&ledger->history[copy->number & ledger->mask], &copy->signature);
-    publish(ledger->in_flight, observe(ledger->in_flight) + 1);
-    publish(ledger->posted, copy->number + 1);
-    if (ops->count == 1)
-        start_next(ledger, queue, now);
-    return copy;
+    op_queue *queue = &ledger->queues[made->queue];
+    list_append(&queue->entries, &made->node);
+    if (first_in(queue) == made)
+        start_clock(ledger, queue, now);
+    return &made->op;
 }
 
-static request *take_head(ledger *ledger, ledger_queue queue)
+uint64_t ledger_host_transfers(const ledger *ledger, op_kind kind)
 {
-    op_queue *ops = &ledger->queues[queue];
-    request *request = ops->ops[ops->first].request;
-    ops->first = (ops->first + 1) & ledger->mask;
-    ops->count--;
-    return request;
+    return ledger->host_transfers[kind == OP_SEND ? CLASS_SEND : CLASS_RECV];
 }
 
-static void end_token(ledger *ledger, request *request, belay_status status)
+static uint64_t head_number_or(const ledger *ledger, ledger_queue queue, uint64_t limit)
 {
-    request_end(request, status);
-    publish(ledger->in_flight, observe(ledger->in_flight) - 1);
+    const posted_op *head = ledger_head(ledger, queue);
+    return head && head->number < limit ? head->number : limit;
 }
 
-void ledger_finish(ledger *ledger, ledger_queue queue, nanos now)
+static void count_finished(ledger *ledger, const entry *done)
 {
-    request *request = take_head(ledger, queue);
-    start_next(ledger, queue, now);
-
-    uint64_t unfinished = observe(ledger->posted);
-    for (ledger_queue each = 0; each < QUEUE_COUNT; each++) {
-        const posted_op *head = ledger_head(ledger, each);
-        if (head && head->number < unfinished)
-            unfinished = head->number;
+    const op_signature *signature = &done->op.signature;
+    if (!signature_is_transfer(signature)) {
+        uint64_t on_host = head_number_or(ledger, QUEUE_HOST, observe(ledger->posted));
+        publish(ledger->scope->first_unfinished, head_number_or(ledger, QUEUE_DEVICE, on_host));
+        return;
     }
-    publish(ledger->scope->first_unfinished, unfinished);
-    end_token(ledger, request, BELAY_OK);
+
+    op_queue *queue = &ledger->queues[done->queue];
+    publish(queue->transfers_finished,
+            head_number_or(ledger, done->queue, observe(queue->transfers_posted)));
+    if (!signature->on_stream && !first_in(queue))
+        ledger->host_transfers[ledger_class(signature)] &= ~(UINT64_C(1) << signature->root);
 }
 
-void ledger_note_started(ledger *ledger, ledger_queue queue, nanos now)
+/* For an entry that is in no queue any more. */
+static void end_token(ledger *ledger, entry *done, belay_status status)
 {
-    if (observe(ledger->queues[queue].head.stage) == STAGE_BEHIND_STREAM)
-        start_clock(ledger, queue, STAGE_RUNNING, now);
+    free(done->op.extents);
+    list_append(&ledger->spare, &done->node);
+    ledger->room[ledger_class(&done->op.signature)]++;
+    request_end(done->op.request, status);
+    publish(ledger->pending, observe(ledger->pending) - 1);
 }
 
-void ledger_note_waiting(ledger *ledger, ledger_queue queue, int peer)
+void ledger_finish(ledger *ledger, const posted_op *op, nanos now)
 {
-    publish(ledger->queues[queue].head.waiting_for, peer);
+    entry *done = entry_of(op);
+    op_queue *queue = &ledger->queues[done->queue];
+    bool was_head = first_in(queue) == done;
+    list_remove(&done->node);
+    if (was_head)
+        start_clock(ledger, queue, now);
+    count_finished(ledger, done);
+    end_token(ledger, done, BELAY_OK);
+}
+
+void ledger_note_started(ledger *ledger, const posted_op *op, nanos now)
+{
+    entry *started = entry_of(op);
+    if (started->stage == STAGE_RUNNING)
+        return;
+    started->stage = STAGE_RUNNING;
+    if (ledger_is_head(ledger, op))
+        start_clock(ledger, &ledger->queues[started->queue], now);
+}
+
+void ledger_note_waiting(ledger *ledger, const posted_op *op, int peer)
+{
+    if (ledger_is_head(ledger, op))
+        publish(ledger->queues[entry_of(op)->queue].head.waiting_for, peer);
+}
+
+void ledger_note_copy(ledger *ledger, const posted_op *op, unsigned copy, unsigned copies)
+{
+    if (ledger_is_head(ledger, op))
+        publish(ledger->queues[entry_of(op)->queue].head.copy, (uint64_t)copies << 32 | copy);
+}
+
+static void hide_replay(ledger *ledger)
+{
+    op_queue *queue = &ledger->queues[QUEUE_REPLAY];
+    if (!list_take(&queue->entries))
+        return;
+    start_clock(ledger, queue, 0);
+    publish(ledger->pending, observe(ledger->pending) - 1);
+}
+
+void ledger_show_replay(ledger *ledger, const replay *running)
+{
+    if (!running || abort_is_halted(ledger->scope)) {
+        hide_replay(ledger);
+        return;
+    }
+
+    op_queue *queue = &ledger->queues[QUEUE_REPLAY];
+    posted_op *shown = &ledger->replay.op;
+    op_signature signature = running->signature;
+    signature.is_captured = true;
+    bool is_first = !first_in(queue);
+    if (is_first) {
+        publish(ledger->pending, observe(ledger->pending) + 1);
+        list_append(&queue->entries, &ledger->replay.node);
+    }
+    if (is_first || shown->number != running->number ||
+        !signature_equal(&shown->signature, &signature) ||
+        observe(queue->head.since) != running->since) {
+        *shown = (posted_op){
+            .number = running->number, .signature = signature, .timeout = running->timeout};
+        start_clock(ledger, queue, running->since);
+    }
+    publish(queue->head.waiting_for, running->waiting_for);
 }
 
 /* ---- Deadlines and failure ---- */
 
-static void check_deadline(ledger *ledger, ledger_queue queue, nanos now)
+/* Says when the queue next needs a look. */
+static nanos check_deadline(ledger *ledger, op_queue *queue, nanos now)
 {
-    op_queue *ops = &ledger->queues[queue];
-    nanos deadline = observe(ops->head.deadline);
-    if (!ops->count || now < deadline)
-        return;
+    const entry *first = first_in(queue);
+    if (!first)
+        return NANOS_NEVER;
+    if (now < observe(queue->head.deadline))
+        return observe(queue->head.deadline);
 
-    if (!ops->is_overdue) {
-        ops->is_overdue = true;
+    if (!queue->gives_up_at) {
         pthread_mutex_lock(&ledger->overdue_lock);
         if (ledger->on_overdue)
             loop_call(LOOP_CONTROL, ledger->on_overdue);
         pthread_mutex_unlock(&ledger->overdue_lock);
         /* A loop that was kept from running owes the watchdog its time all the same. */
-        ops->gives_up_at = now + LEDGER_DIAGNOSIS_TIME;
-    } else if (now >= ops->gives_up_at) {
-        const posted_op *op = ledger_head(ledger, queue);
+        queue->gives_up_at = now + LEDGER_DIAGNOSIS_TIME;
+    } else if (now >= queue->gives_up_at) {
+        const posted_op *op = &first->op;
         abort_fail(ledger->scope, BELAY_ERR_TIMEOUT, -1, "%s did not end within %s at rank %d",
-                   signature_describe(&op->signature).text, clock_describe(op->timeout).text,
-                   ledger->rank);
+                   signature_describe_run(&op->signature, op->number).text,
+                   clock_describe(op->timeout).text, ledger->rank);
     }
+    return queue->gives_up_at;
 }
 
 static void fail_all(ledger *ledger, belay_status cause, nanos now)
 {
-    for (ledger_queue queue = 0; queue < QUEUE_COUNT; queue++) {
-        while (ledger->queues[queue].count)
-            end_token(ledger, take_head(ledger, queue), cause);
-        start_next(ledger, queue, now);
+    hide_replay(ledger);
+    memset(ledger->host_transfers, 0, sizeof ledger->host_transfers);
+    for (int each = 0; each < ledger->queue_count; each++) {
+        op_queue *queue = &ledger->queues[each];
+        for (list_node *node; (node = list_take(&queue->entries));)
+            end_token(ledger, container_of(node, entry, node), cause);
+        start_clock(ledger, queue, now);
     }
 }
 
@@ -201,8 +334,12 @@ static bool poll_ledger(engine_part *part, nanos now)
     if (ledger_is_empty(ledger))
         return false;
 
-    for (ledger_queue queue = 0; queue < QUEUE_COUNT; queue++)
-        check_deadline(ledger, queue, now);
+    if (now >= ledger->next_check) {
+        ledger->next_check = NANOS_NEVER;
+        for (int each = 0; each < ledger->queue_count; each++)
+            ledger->next_check =
+                nanos_min(ledger->next_check, check_deadline(ledger, &ledger->queues[each], now));
+    }
     if (abort_is_halted(ledger->scope)) {
         const belay_failure *failure = abort_failure(ledger->scope);
         fail_all(ledger, failure ? failure->cause : BELAY_ERR_ABORTED, now);
@@ -214,14 +351,7 @@ static nanos next_alarm(engine_part *part, nanos now)
 {
     (void)now;
     ledger *ledger = container_of(part, struct ledger, engine_part);
-    nanos alarm = NANOS_NEVER;
-    for (ledger_queue queue = 0; queue < QUEUE_COUNT; queue++) {
-        const op_queue *ops = &ledger->queues[queue];
-        if (ops->count)
-            alarm =
-                nanos_min(alarm, ops->is_overdue ? ops->gives_up_at : observe(ops->head.deadline));
-    }
-    return alarm;
+    return ledger_is_empty(ledger) ? NANOS_NEVER : ledger->next_check;
 }
 
 static bool is_quiet(abort_part *part)
@@ -232,37 +362,40 @@ static bool is_quiet(abort_part *part)
 static void reclaim(abort_part *part)
 {
     ledger *ledger = container_of(part, struct ledger, abort_part);
-    for (ledger_queue queue = 0; queue < QUEUE_COUNT; queue++)
-        free(ledger->queues[queue].ops);
+    free(ledger->pool);
     free(ledger->history);
     free(ledger);
 }
 
-belay_status ledger_new(abort_scope *scope, int rank, int max_in_flight, ledger **made)
+belay_status ledger_new(abort_scope *scope, int rank, int size, int max_in_flight, ledger **made)
 {
     size_t capacity = 2;
     while (capacity <= (size_t)max_in_flight)
         capacity *= 2;
 
-    ledger *ledger = calloc(1, sizeof *ledger);
+    int queue_count = ledger_queue_count(size);
+    ledger *ledger = calloc(1, sizeof *ledger + (size_t)queue_count * sizeof(op_queue));
     if (!ledger)
         return refuse_errno("allocate the queue of operations");
     ledger->scope = scope;
     ledger->rank = rank;
-    ledger->max_in_flight = (size_t)max_in_flight;
+    ledger->queue_count = queue_count;
+    ledger->next_check = NANOS_NEVER;
     ledger->mask = capacity - 1;
+    ledger->replay.queue = QUEUE_REPLAY;
     ledger->engine_part = (engine_part){.poll = poll_ledger, .rest = next_alarm};
     ledger->abort_part = (abort_part){.is_quiet = is_quiet, .reclaim = reclaim};
+    for (int each = 0; each < CLASS_COUNT; each++)
+        ledger->room[each] = (size_t)max_in_flight;
+    for (int each = 0; each < queue_count; each++)
+        list_init(&ledger->queues[each].entries);
+    list_init(&ledger->spare);
     pthread_mutex_init(&ledger->overdue_lock, NULL);
     abort_add(scope, &ledger->abort_part);
 
     ledger->history = calloc(capacity, sizeof *ledger->history);
-    bool is_whole = ledger->history != NULL;
-    for (ledger_queue queue = 0; queue < QUEUE_COUNT && is_whole; queue++) {
-        ledger->queues[queue].ops = calloc(capacity, sizeof(posted_op));
-        is_whole = ledger->queues[queue].ops != NULL;
-    }
-    if (!is_whole)
+    ledger->pool = calloc(CLASS_COUNT * (size_t)max_in_flight, sizeof *ledger->pool);
+    if (!ledger->history || !ledger->pool)
         return refuse_errno("allocate the queue of operations");
     *made = ledger;
     return BELAY_OK;
@@ -279,14 +412,18 @@ bool ledger_view_head(const ledger *ledger, ledger_queue queue, ledger_view *vie
 {
     const shared_head *head = &ledger->queues[queue].head;
     unsigned version = observe(head->version);
-    bool is_present = observe(head->is_present);
+    if (!observe(head->is_present))
+        return false;
+    uint64_t copy = observe(head->copy);
     *view = (ledger_view){.number = observe(head->number),
                           .signature = read_shared(&head->signature),
                           .stage = observe(head->stage),
                           .waiting_for = observe(head->waiting_for),
+                          .copy = (uint32_t)copy,
+                          .copies = (uint32_t)(copy >> 32),
                           .since = observe(head->since),
                           .deadline = observe(head->deadline)};
-    return is_present && version % 2 == 0 && observe(head->version) == version;
+    return version % 2 == 0 && observe(head->version) == version;
 }
 
 uint64_t ledger_posted(const ledger *ledger)
@@ -299,9 +436,19 @@ uint64_t ledger_finished(const ledger *ledger)
     return observe(ledger->scope->first_unfinished);
 }
 
+uint64_t ledger_transfers_posted(const ledger *ledger, ledger_queue queue)
+{
+    return observe(ledger->queues[queue].transfers_posted);
+}
+
+uint64_t ledger_transfers_finished(const ledger *ledger, ledger_queue queue)
+{
+    return observe(ledger->queues[queue].transfers_finished);
+}
+
 bool ledger_is_empty(const ledger *ledger)
 {
-    return observe(ledger->in_flight) == 0;
+    return observe(ledger->pending) == 0;
 }
 
 bool ledger_signature(const ledger *ledger, uint64_t number, op_signature *signature)

@@ -27,6 +27,29 @@ static inline ledger_queue ledger_transfer_queue(bool on_stream, op_kind kind, i
     return QUEUE_FIRST_TRANSFER + 4 * peer + 2 * on_stream + (kind == OP_RECV);
 }
 
+/* The queues of collectives are the first. */
+#define COLLECTIVE_QUEUES QUEUE_REPLAY
+
+static inline int ledger_queue_count(int size)
+{
+    return QUEUE_FIRST_TRANSFER + 4 * size;
+}
+
+/* Each has a max_in_flight of its own. */
+typedef enum op_class {
+    CLASS_COLLECTIVE,
+    CLASS_SEND,
+    CLASS_RECV,
+    CLASS_COUNT
+} op_class;
+
+static inline op_class ledger_class(const op_signature *signature)
+{
+    if (!signature_is_transfer(signature))
+        return CLASS_COLLECTIVE;
+    return signature->kind == OP_SEND ? CLASS_SEND : CLASS_RECV;
+}
+
 typedef enum op_stage {
     STAGE_RUNNING,
     STAGE_BEHIND_STREAM /* its kernel has not started: the stream is busy with earlier work */
@@ -59,14 +82,18 @@ typedef struct ledger ledger;
 #define LEDGER_DIAGNOSIS_TIME (70 * MILLISECOND)
 
 /* Takes no lock. The scope reclaims it. */
-belay_status ledger_new(abort_scope *scope, int rank, int max_in_flight, ledger **made);
+belay_status ledger_new(abort_scope *scope, int rank, int size, int max_in_flight, ledger **made);
 /* Add it to the engine after the executors, so that data is read before a deadline fires. */
 engine_part *ledger_part(ledger *ledger);
 
-/* Numbers the operation and queues a copy of it, which stays in place until it ends. */
+/* How many more of that class may be posted. */
+size_t ledger_room(const ledger *ledger, op_class class_of_op);
+/* Numbers the operation and queues a copy of it, which stays in place until it ends. There must be
+ * room for it. */
 const posted_op *ledger_post(ledger *ledger, const posted_op *op, nanos now);
 /* NULL if the queue is empty. */
 const posted_op *ledger_head(const ledger *ledger, ledger_queue queue);
+bool ledger_is_head(const ledger *ledger, const posted_op *op);
 /* A bit for each peer to which a host send, or from which a host receive, is pending. */
 uint64_t ledger_host_transfers(const ledger *ledger, op_kind kind);
 /* Ends its token OK. It need not be a head; if it is, the clock of the next starts. */
@@ -75,6 +102,9 @@ void ledger_finish(ledger *ledger, const posted_op *op, nanos now);
 void ledger_note_started(ledger *ledger, const posted_op *op, nanos now);
 /* The rank that it is waiting for, or -1. It is cheap, and only a hint for the diagnosis. */
 void ledger_note_waiting(ledger *ledger, const posted_op *op, int peer);
+/* Another hint: of the copy engine's `copies` for it, number `copy`, from 1, is the first that has
+ * not finished. With 0 copies there is none. */
+void ledger_note_copy(ledger *ledger, const posted_op *op, unsigned copy, unsigned copies);
 
 /* A graph's replay of a captured operation that is running now. */
 typedef struct replay {
@@ -96,18 +126,23 @@ typedef struct ledger_view {
     op_signature signature;
     op_stage stage;
     int waiting_for;
+    unsigned copy;
+    unsigned copies;
     nanos since;    /* when its clock started */
     nanos deadline; /* may be NANOS_NEVER or later */
 } ledger_view;
 
 /* A consistent picture of a queue's head; false if it is empty, or is changing just now. */
 bool ledger_view_head(const ledger *ledger, ledger_queue queue, ledger_view *view);
+/* How many collectives have been posted, and the first that has not ended OK. */
 uint64_t ledger_posted(const ledger *ledger);
-/* The first operation that has not ended OK. */
 uint64_t ledger_finished(const ledger *ledger);
+/* The same for one queue of sends or receives. */
+uint64_t ledger_transfers_posted(const ledger *ledger, ledger_queue queue);
+uint64_t ledger_transfers_finished(const ledger *ledger, ledger_queue queue);
 /* Has every token ended? */
 bool ledger_is_empty(const ledger *ledger);
-/* False if that operation has not been posted, or is too long ago: the last max_in_flight stay. */
+/* False if that collective has not been posted, or is too long ago: the last max_in_flight stay. */
 bool ledger_signature(const ledger *ledger, uint64_t number, op_signature *signature);
 /* The task is handed to the control loop when a deadline passes. NULL stops that. */
 void ledger_on_overdue(ledger *ledger, loop_task *task);

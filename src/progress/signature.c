@@ -1,34 +1,97 @@
 #include "progress/signature.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "abort/abort.h"
 #include "util/dtype.h"
 
+op_signature signature_of_transfer(const op_signature *posted)
+{
+    return (op_signature){.count = posted->count * dtype_bytes(posted->dtype),
+                          .kind = OP_SEND,
+                          .dtype = BELAY_U8,
+                          .on_stream = posted->on_stream};
+}
+
 const char *signature_kind_name(const op_signature *signature)
 {
-    switch (signature->kind) {
-    case OP_ALLREDUCE:
-        return "allreduce";
-    case OP_BARRIER:
-        return "barrier";
-    default:
-        return "operation";
-    }
+    static const char *const names[OP_KIND_END] = {
+        "operation",
+        [OP_ALLREDUCE] = "allreduce",
+        [OP_BARRIER] = "barrier",
+        [OP_REDUCE] = "reduce",
+        [OP_REDUCE_SCATTER] = "reduce_scatter",
+        [OP_ALLGATHER] = "allgather",
+        [OP_GATHER] = "gather",
+        [OP_SCATTER] = "scatter",
+        [OP_BROADCAST] = "broadcast",
+        [OP_ALLTOALL] = "alltoall",
+        [OP_ALLTOALLV] = "alltoallv",
+        [OP_SEND] = "send",
+        [OP_RECV] = "receive",
+    };
+    return names[signature->kind < OP_KIND_END ? signature->kind : 0];
+}
+
+__attribute__((format(printf, 2, 3))) static void append(signature_text *out, const char *format,
+                                                         ...)
+{
+    size_t used = strlen(out->text);
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(out->text + used, sizeof out->text - used, format, arguments);
+    va_end(arguments);
+}
+
+static void append_name(signature_text *out, const op_signature *signature, uint64_t number)
+{
+    append(out, "%s%s #%" PRIu64, signature->is_captured ? "captured " : "",
+           signature_kind_name(signature), number);
+    if (signature_is_transfer(signature))
+        append(out, " %s rank %d", signature->kind == OP_SEND ? "to" : "from", signature->root);
+}
+
+static void append_details(signature_text *out, const op_signature *signature)
+{
+    const char *type = dtype_name(signature->dtype);
+    append(out, " (");
+    if (signature->kind == OP_ALLTOALLV)
+        append(out, "%s, ", type);
+    else if (signature->kind != OP_BARRIER)
+        append(out, "%" PRIu64 " x %s, ", signature->count, type);
+    if (signature->kind == OP_ALLTOALLV && signature->count)
+        append(out, "%" PRIu64 " for this pair, ", signature->count);
+    if (signature_has_redop(signature))
+        append(out, "%s, ", redop_name(signature->redop));
+    if (signature_has_root(signature))
+        append(out, "root %d, ", signature->root);
+    append(out, "%s)", signature->on_stream ? "on a stream" : "on the host");
+}
+
+signature_text signature_name(const op_signature *signature, uint64_t number)
+{
+    signature_text out = {""};
+    if (signature->is_captured)
+        append(&out, "replay #%" PRIu64 " of ", number);
+    append_name(&out, signature, signature->is_captured ? signature->number : number);
+    return out;
 }
 
 signature_text signature_describe(const op_signature *signature)
 {
-    const char *kind = signature_kind_name(signature);
-    const char *place = signature->on_stream ? "on a stream" : "on the host";
-    signature_text out;
-    if (signature->kind == OP_BARRIER)
-        snprintf(out.text, sizeof out.text, "%s #%" PRIu32 " (%s)", kind, signature->number, place);
-    else
-        snprintf(out.text, sizeof out.text, "%s #%" PRIu32 " (%" PRIu64 " x %s, %s, %s)", kind,
-                 signature->number, signature->count, dtype_name(signature->dtype),
-                 redop_name(signature->redop), place);
+    signature_text out = {""};
+    append_name(&out, signature, signature->number);
+    append_details(&out, signature);
+    return out;
+}
+
+signature_text signature_describe_run(const op_signature *signature, uint64_t number)
+{
+    signature_text out = signature_name(signature, number);
+    append_details(&out, signature);
     return out;
 }
 
@@ -38,7 +101,15 @@ void signature_fail_mismatch(abort_scope *scope, int rank, const op_signature *o
     bool is_lower = rank < peer;
     int lower = is_lower ? rank : peer;
     int higher = is_lower ? peer : rank;
-    abort_fail(scope, BELAY_ERR_MISMATCH, higher, "rank %d posted %s, but rank %d posted %s",
-               higher, signature_describe(is_lower ? theirs : own).text, lower,
-               signature_describe(is_lower ? own : theirs).text);
+    if (signature_is_transfer(own) && signature_is_transfer(theirs))
+        abort_fail(scope, BELAY_ERR_MISMATCH, higher,
+                   "rank %d posted %s of %" PRIu64 " bytes, but the matching %s at rank %d is of "
+                   "%" PRIu64 " bytes",
+                   rank, signature_describe(own).text, signature_of_transfer(own).count,
+                   own->kind == OP_SEND ? "receive" : "send", peer,
+                   signature_of_transfer(theirs).count);
+    else
+        abort_fail(scope, BELAY_ERR_MISMATCH, higher, "rank %d posted %s, but rank %d posted %s",
+                   higher, signature_describe(is_lower ? theirs : own).text, lower,
+                   signature_describe(is_lower ? own : theirs).text);
 }

@@ -46,17 +46,34 @@ static inline bool signature_is_transfer(const op_signature *signature)
     return signature->kind == OP_SEND || signature->kind == OP_RECV;
 }
 
+static inline bool signature_has_root(const op_signature *signature)
+{
+    return signature->kind == OP_REDUCE || signature->kind == OP_GATHER ||
+           signature->kind == OP_SCATTER || signature->kind == OP_BROADCAST;
+}
+
+static inline bool signature_has_redop(const op_signature *signature)
+{
+    return signature->kind == OP_ALLREDUCE || signature->kind == OP_REDUCE ||
+           signature->kind == OP_REDUCE_SCATTER;
+}
+
 /* What a send and its receive must agree on, and what rides on their data: the bytes. */
 op_signature signature_of_transfer(const op_signature *posted);
 
 typedef struct signature_text {
-    char text[96];
+    char text[160];
 } signature_text;
 
 /* These accept any bytes. */
 const char *signature_kind_name(const op_signature *signature);
+/* "allreduce #17", "receive #4 from rank 3", "replay #12 of captured allreduce #3". The number is
+ * the operation's whole one or, if it is captured, the replay's. */
+signature_text signature_name(const op_signature *signature, uint64_t number);
 /* "allreduce #17 (1024 x f32, sum, on the host)" */
 signature_text signature_describe(const op_signature *signature);
+/* The same after signature_name's words. */
+signature_text signature_describe_run(const op_signature *signature, uint64_t number);
 
 struct abort_scope;
 

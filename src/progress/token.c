@@ -21,8 +21,13 @@ struct request {
     belay_token token;
     belay_status status;
     bool has_sleeper;
+    bool is_hidden;
+    bool is_open; /* a group that may still get members */
     engine *engine;
     token_bell *bell;
+    request *group;
+    list_node in_group;
+    list_node members; /* those that are pending */
     void (*on_done)(belay_status status, void *arg);
     void *arg;
     callback callback;
@@ -112,6 +117,7 @@ request *request_new(const belay_opts *opts, engine *engine, token_bell *bell, b
                                 .on_done = opts->on_done,
                                 .arg = opts->arg,
                                 .callback.run = run_on_done};
+    list_init(&request->members);
 
     pthread_mutex_lock(&lock);
     token_entry *entry = token_table_add(&table, next_token);
@@ -130,25 +136,58 @@ request *request_new(const belay_opts *opts, engine *engine, token_bell *bell, b
     return request;
 }
 
-void request_end(request *request, belay_status status)
+/* With the lock held. Returns the group that ends with it, if any. */
+static request *record_end(request *request)
 {
-    pthread_mutex_lock(&lock);
     token_entry *entry = token_table_find(&table, request->token);
-    if (status == BELAY_OK)
+    if (request->status == BELAY_OK || request->is_hidden)
         token_table_remove(&table, entry);
     else
-        *entry = (token_entry){.token = request->token, .status = status};
-    ring_locked(request->bell);
-    bool has_sleeper = request->has_sleeper;
+        *entry = (token_entry){.token = request->token, .status = request->status};
+    if (request->bell)
+        ring_locked(request->bell);
+
+    struct request *group = request->group;
+    if (!group)
+        return NULL;
+    list_remove(&request->in_group);
+    if (group->status == BELAY_OK)
+        group->status = request->status;
+    if (group->is_open || !list_is_empty(&group->members))
+        request->group = NULL;
+    return request->group;
+}
+
+/* A group ends under the same lock as its last member, so that one ring of a bell tells of both. */
+static void end_and_unlock(request *request)
+{
+    bool has_sleeper = false;
+    for (struct request *each = request; each; each = record_end(each))
+        has_sleeper |= each->has_sleeper;
     pthread_mutex_unlock(&lock);
 
     if (has_sleeper)
         pthread_cond_broadcast(&ended);
+    while (request) {
+        struct request *group = request->group;
+        if (request->on_done)
+            callback_queue(&request->callback, CALLBACK_OTHER);
+        else
+            free(request);
+        request = group;
+    }
+}
+
+void request_end(request *request, belay_status status)
+{
+    pthread_mutex_lock(&lock);
     request->status = status;
-    if (request->on_done)
-        callback_queue(&request->callback, CALLBACK_OTHER);
-    else
-        free(request);
+    end_and_unlock(request);
+}
+
+void request_hide(request *request)
+{
+    request->is_hidden = true;
 }
 
 void request_withdraw(request *request)
@@ -157,6 +196,57 @@ void request_withdraw(request *request)
     token_table_remove(&table, token_table_find(&table, request->token));
     pthread_mutex_unlock(&lock);
     free(request);
+}
+
+/* ---- Groups ---- */
+
+request *request_open_group(request *outer)
+{
+    belay_token token;
+    request *group = request_new(&(belay_opts){0}, NULL, NULL, &token);
+    if (!group)
+        return NULL;
+    group->is_open = true;
+    if (outer)
+        request_join(outer, group);
+    return group;
+}
+
+void request_join(request *group, request *member)
+{
+    pthread_mutex_lock(&lock);
+    member->group = group;
+    list_append(&group->members, &member->in_group);
+    pthread_mutex_unlock(&lock);
+}
+
+request *request_close_group(request *group, const belay_opts *opts, belay_token *token)
+{
+    pthread_mutex_lock(&lock);
+    request *outer = group->group;
+    group->is_open = false;
+    group->is_hidden = !opts;
+    if (opts) {
+        group->on_done = opts->on_done;
+        group->arg = opts->arg;
+        *token = group->token;
+    }
+    if (list_is_empty(&group->members))
+        end_and_unlock(group);
+    else
+        pthread_mutex_unlock(&lock);
+    return outer;
+}
+
+/* With the lock held. A group's members take turns, since each may have an engine of its own. */
+static engine *engine_to_help(request *request)
+{
+    while (!list_is_empty(&request->members)) {
+        list_node *turn = list_take(&request->members);
+        list_append(&request->members, turn);
+        request = container_of(turn, struct request, in_group);
+    }
+    return request->engine;
 }
 
 /* ---- Testing and waiting ---- */
@@ -187,9 +277,20 @@ static belay_status look_up(belay_token token, engine **engine)
     request *pending = NULL;
     pthread_mutex_lock(&lock);
     belay_status status = status_of(token, &pending);
-    *engine = pending ? pending->engine : NULL;
+    *engine = pending ? engine_to_help(pending) : NULL;
     pthread_mutex_unlock(&lock);
     return status;
+}
+
+bool token_is_in_group(belay_token token, const request *group)
+{
+    request *pending = NULL;
+    pthread_mutex_lock(&lock);
+    status_of(token, &pending);
+    while (pending && pending != group)
+        pending = pending->group;
+    pthread_mutex_unlock(&lock);
+    return pending != NULL;
 }
 
 /* A pass makes system calls that are cancellation points, with the engine lock held. */

@@ -29,6 +29,18 @@ void request_end(request *request, belay_status status);
  */
 void request_withdraw(request *request);
 
+/* A group's token ends once it is closed and its members have ended, with the first error among
+ * them. It is itself a member of `outer`, unless that is NULL. NULL if memory is short. */
+request *request_open_group(request *outer);
+/* The group is open, and the member pending. */
+void request_join(request *group, request *member);
+/* Returns the outer group. With NULL opts it is withdrawn, as above; else it sets the token. */
+request *request_close_group(request *group, const belay_opts *opts, belay_token *token);
+/* Nobody has been given its token, so that an error need not be remembered. Before it is posted. */
+void request_hide(request *request);
+
+/* Is it pending, and in that group or in one within it? */
+bool token_is_in_group(belay_token token, const request *group);
 belay_token token_for_error(belay_status error);
 belay_status token_test(belay_token token);
 /* A cancellation point while it sleeps. */

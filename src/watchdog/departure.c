@@ -86,7 +86,7 @@ static void judge_stalled(gossip *gossip, int rank, const ledger_view *head, nan
 
 void departure_judge(const departure *departure, gossip *gossip, nanos now)
 {
-    for (int queue = 0; queue < QUEUE_COUNT; queue++) {
+    for (int queue = 0; queue < COLLECTIVE_QUEUES; queue++) {
         if (!gossip->work.has_head[queue])
             continue;
 

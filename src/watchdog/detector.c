@@ -149,7 +149,7 @@ static bool may_finish_spared_work(const gossip *gossip, nanos now)
     if (work->finished >= gossip->verdict.verdict.spared || work->finished >= work->posted)
         return false;
 
-    for (int queue = 0; queue < QUEUE_COUNT; queue++)
+    for (int queue = 0; queue < COLLECTIVE_QUEUES; queue++)
         if (work->has_head[queue] && now >= work->heads[queue].deadline)
             return false;
     /* The ranks that have failed may have taken data with them. */

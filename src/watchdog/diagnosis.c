@@ -38,7 +38,7 @@ static void start_survey(diagnosis *diagnosis, const gossip *gossip, uint64_t se
     diagnosis->has_news = true;
     diagnosis->has_counted_answers = false;
     diagnosis->result.mute = -1;
-    for (int queue = 0; queue < QUEUE_COUNT; queue++)
+    for (int queue = 0; queue < COLLECTIVE_QUEUES; queue++)
         diagnosis->result.last[queue] = own_standing(gossip, queue);
 }
 
@@ -65,7 +65,7 @@ static void count_answers(diagnosis *diagnosis, const gossip *gossip)
 static int overdue_queue(const workload *work, nanos now)
 {
     int found = -1;
-    for (int queue = 0; queue < QUEUE_COUNT; queue++)
+    for (int queue = 0; queue < COLLECTIVE_QUEUES; queue++)
         if (work->has_head[queue] && now >= work->heads[queue].deadline &&
             (found < 0 || work->heads[queue].number < work->heads[found].number))
             found = queue;
@@ -150,7 +150,7 @@ void diagnosis_take_survey(diagnosis *diagnosis, gossip *gossip, contact *from, 
     }
 
     merge_mute(diagnosis, note->survey.mute);
-    for (int queue = 0; queue < QUEUE_COUNT; queue++) {
+    for (int queue = 0; queue < COLLECTIVE_QUEUES; queue++) {
         if (is_behind(&note->survey.last[queue], &diagnosis->result.last[queue])) {
             diagnosis->result.last[queue] = note->survey.last[queue];
             diagnosis->has_news = true;
@@ -209,7 +209,7 @@ static nanos run_survey(diagnosis *diagnosis, gossip *gossip, nanos now)
 nanos diagnosis_judge(diagnosis *diagnosis, gossip *gossip, nanos now)
 {
     nanos next = NANOS_NEVER;
-    for (int queue = 0; queue < QUEUE_COUNT; queue++) {
+    for (int queue = 0; queue < COLLECTIVE_QUEUES; queue++) {
         if (!gossip->work.has_head[queue])
             continue;
         compare_if_stalled(diagnosis, gossip, queue, now);

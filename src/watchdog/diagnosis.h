@@ -24,7 +24,7 @@ typedef struct diagnosis {
     bool has_news;
     bool has_counted_answers;
     bool is_asking; /* this rank waits for the result */
-    nanos compared_at[QUEUE_COUNT];
+    nanos compared_at[COLLECTIVE_QUEUES];
 } diagnosis;
 
 void diagnosis_take_survey(diagnosis *diagnosis, gossip *gossip, contact *from, const note *note,

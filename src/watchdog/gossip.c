@@ -155,7 +155,7 @@ work_text gossip_during(const gossip *gossip)
 {
     const workload *work = &gossip->work;
     const ledger_view *oldest = NULL;
-    for (int queue = 0; queue < QUEUE_COUNT; queue++)
+    for (int queue = 0; queue < COLLECTIVE_QUEUES; queue++)
         if (work->has_head[queue] && (!oldest || work->heads[queue].number < oldest->number))
             oldest = &work->heads[queue];
 

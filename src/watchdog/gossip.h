@@ -25,8 +25,8 @@ typedef struct detector_port {
 typedef struct workload {
     uint64_t posted;
     uint64_t finished;
-    bool has_head[QUEUE_COUNT];
-    ledger_view heads[QUEUE_COUNT];
+    bool has_head[COLLECTIVE_QUEUES];
+    ledger_view heads[COLLECTIVE_QUEUES];
 } workload;
 
 typedef enum presence {

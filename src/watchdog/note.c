@@ -28,7 +28,7 @@ static bool is_rank_or_none(int64_t rank, int size)
 
 static bool is_valid_survey(const survey *survey, int size)
 {
-    for (int queue = 0; queue < QUEUE_COUNT; queue++) {
+    for (int queue = 0; queue < COLLECTIVE_QUEUES; queue++) {
         const standing *last = &survey->last[queue];
         if (!is_rank(last->rank, size) || !is_rank_or_none(last->waiting_for, size) ||
             last->stage > STANDING_RUNNING)

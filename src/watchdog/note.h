@@ -37,7 +37,7 @@ typedef struct standing {
 } standing;
 
 typedef struct survey {
-    standing last[QUEUE_COUNT];
+    standing last[COLLECTIVE_QUEUES];
     int64_t mute; /* the lowest rank that has not answered, or -1 */
 } survey;
 

@@ -147,7 +147,7 @@ static void wake(void *arg)
     dog->now = clock_now();
 
     workload work = {.posted = ledger_posted(ledger), .finished = ledger_finished(ledger)};
-    for (int queue = 0; queue < QUEUE_COUNT; queue++)
+    for (int queue = 0; queue < COLLECTIVE_QUEUES; queue++)
         work.has_head[queue] = ledger_view_head(ledger, (ledger_queue)queue, &work.heads[queue]);
     detector_observe(&dog->detector, &work);
     if (dog->moves != work.posted + work.finished)

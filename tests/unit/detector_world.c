@@ -143,7 +143,7 @@ static void on_compare(void *arg, int peer, uint64_t number, const op_signature 
 {
     (void)peer;
     actor *self = arg;
-    for (int queue = 0; queue < QUEUE_COUNT; queue++) {
+    for (int queue = 0; queue < COLLECTIVE_QUEUES; queue++) {
         const ledger_view *head = &self->work.heads[queue];
         self->mismatches += self->work.has_head[queue] && head->number == number &&
                             !signature_equal(&head->signature, signature);
