@@ -33,6 +33,23 @@ TEST(ipv6_alone_is_enough_and_fails_over)
     drill_finish(d);
 }
 
+static void meet_by_unique_id(job_rank *self)
+{
+    belay_unique_id *id = job_scratch(self->job);
+    if (self->rank == 0)
+        expect_status(belay_unique_id_new(id), BELAY_OK);
+    rank_meet(self);
+    expect_status(belay_config_set_unique_id(self->config, id), BELAY_OK);
+    rank_create(self);
+    expect_allreduce(self, 100003, 1);
+}
+
+TEST(a_unique_id_leads_past_docker0_and_a_dead_end)
+{
+    drill_finish(drill_start(&(drill_plan){
+        .rails = 1, .decoys = true, .run = meet_by_unique_id, .creates_itself = true}));
+}
+
 static void fail_to_connect(job_rank *self)
 {
     rank_set(self, "rails", "docker0,deadend");

@@ -21,6 +21,7 @@ static void ride_out(int rails, fault kind, drill_work work)
     choke(d, first);
     for (cable at = first; at.rail < rails; at.rail++)
         set_fault(d, at, kind, true);
+    lose_what_is_stuck(d, first);
     sleep_ms(short_peer_timeout_ms() * 4 / 10);
     for (cable at = first; at.rail < rails; at.rail++)
         mend(d, at, kind);
@@ -85,6 +86,7 @@ TEST(a_partition_fails_both_sides_and_names_the_host_that_is_cut_off)
     drill *d = start_doomed("acb");
     int64_t cut_at_ms = now_ms();
     expect_done(cluster_partition(d->network, 1U << first.host));
+    lose_what_is_stuck(d, first);
 
     for (int rank = 0; rank < 3; rank++)
         expect_equal(expect_cut_off(d, rank, cut_at_ms)->blamed, 2);

@@ -64,6 +64,13 @@ void unchoke(drill *d, cable at)
         expect_done(cluster_limit_rate(d->network, at, DRILL_RATE));
 }
 
+void lose_what_is_stuck(drill *d, cable at)
+{
+    if (d->can_slow_rails)
+        expect_done(cluster_limit_rate(d->network, at, 0));
+    unchoke(d, at);
+}
+
 void set_fault(drill *d, cable at, fault kind, bool is_broken)
 {
     int reset = 0;
@@ -98,7 +105,7 @@ void strike(drill *d, cable at, fault kind)
     choke(d, at);
     set_fault(d, at, kind, true);
     if (kind != FAULT_LARGE_FRAMES_LOST)
-        unchoke(d, at);
+        lose_what_is_stuck(d, at);
 }
 
 void mend(drill *d, cable at, fault kind)

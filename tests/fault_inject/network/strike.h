@@ -16,9 +16,11 @@ typedef enum fault {
 /* Slows the cable to a crawl, and returns once a chunk is stuck in it. */
 void choke(drill *d, cable at);
 void unchoke(drill *d, cable at);
+/* Unchokes a broken cable: the switch would still deliver the frames that it has queued. */
+void lose_what_is_stuck(drill *d, cable at);
 void set_fault(drill *d, cable at, fault kind, bool is_broken);
 
-/* Chokes, breaks and unchokes. */
+/* Chokes, breaks, and loses what is stuck. */
 void strike(drill *d, cable at, fault kind);
 void mend(drill *d, cable at, fault kind);
 
