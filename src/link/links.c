@@ -13,7 +13,7 @@
 #define CHANNEL_BUDGET (16 * KIB * KIB)
 #define CHUNK_LARGEST (512 * KIB)
 /* A ring of these stays in the cache, from the writer's stores to the reader's loads. */
-#define CHUNK_BEST_SHARED (64 * KIB)
+#define CHUNK_BEST_SHARED (128 * KIB)
 
 struct links {
     links_plan plan;
