@@ -9,6 +9,7 @@
 #include <string.h>
 #include <strings.h>
 #include <time.h>
+#include <unistd.h>
 
 #define SIZE_LIMIT 0x1p40
 
@@ -19,7 +20,7 @@ void cli_say(const char *format, ...)
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    fprintf(stderr, "%s: %s\n", program_invocation_name, text);
+    TEMP_FAILURE_RETRY(dprintf(STDERR_FILENO, "%s: %s\n", program_invocation_name, text));
 }
 
 int cli_usage_error(void)

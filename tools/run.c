@@ -238,7 +238,8 @@ static void forward_signal(int number)
 static void forward_signals(void)
 {
     static const int forwarded[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP};
-    struct sigaction action = {.sa_handler = forward_signal, .sa_flags = SA_RESTART};
+    /* No SA_RESTART: ThreadSanitizer holds a handler back until the blocked call returns. */
+    struct sigaction action = {.sa_handler = forward_signal};
     for (size_t i = 0; i < COUNT_OF(forwarded); i++) {
         struct sigaction before;
         sigaction(forwarded[i], &action, &before);
@@ -325,7 +326,7 @@ static void follow(job *self)
         if (!sources[streams].revents)
             continue;
         rank_report news;
-        ssize_t got = recv(keeper_socket, &news, sizeof news, 0);
+        ssize_t got = TEMP_FAILURE_RETRY(recv(keeper_socket, &news, sizeof news, 0));
         /* A keeper that leaves a signal unread gives ECONNRESET once, ahead of its last reports. */
         if (got == (ssize_t)sizeof news)
             announce(self, &news);
@@ -337,7 +338,7 @@ static void follow(job *self)
 static void finish(job *self, pid_t keeper)
 {
     int status = 0;
-    if (waitpid(keeper, &status, 0) != keeper || status != 0) {
+    if (TEMP_FAILURE_RETRY(waitpid(keeper, &status, 0)) != keeper || status != 0) {
         end_descendants();
         cli_say("the ranks' keeper (pid %d) died, and the ranks with it", keeper);
         note_status(self, EXIT_LAUNCHER_FAILED);

@@ -47,7 +47,7 @@ void end_descendants(void)
     /* Each generation becomes our children when its parents die. */
     for (int killed; (killed = kill_children()) > 0;)
         while (killed--)
-            wait(NULL);
+            TEMP_FAILURE_RETRY(wait(NULL));
 }
 
 /* Returns only on failure, with errno set. */
