@@ -14,8 +14,8 @@ if(BELAY_HAS_CUDA)
 else()
   target_sources(belay_harness PRIVATE harness/device_absent.c)
 endif()
-# The reference is arithmetic on values alone, and most of the time of the tests that use it.
-set_source_files_properties(harness/reference.c PROPERTIES COMPILE_OPTIONS
+# These two loop over private copies of each buffer, which is most of a test's time.
+set_source_files_properties(harness/reference.c harness/trial.c PROPERTIES COMPILE_OPTIONS
                             "-O2;-ffp-contract=off;-fno-sanitize=thread,address")
 
 # Stories that hold for host and device buffers alike.

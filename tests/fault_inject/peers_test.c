@@ -23,7 +23,7 @@ static void die_in_a_small_allreduce(job_rank *self)
 
 static void die_in_a_large_allreduce(job_rank *self)
 {
-    a_rank_killed_in_mid_flight_is_named(self, 300000);
+    a_rank_killed_in_mid_flight_is_named(self, 150000);
 }
 
 TEST(a_rank_killed_in_mid_flight_is_named_and_every_ok_is_right)

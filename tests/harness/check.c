@@ -21,6 +21,16 @@ static struct test_case {
 static int case_count;
 static void (*explain_failure)(void);
 
+#ifdef __SANITIZE_THREAD__
+/* By default a race shows only in the exit code, which a killed rank never gives, and each process
+ * sleeps for a second as it exits. */
+const char *__tsan_default_options(void);
+const char *__tsan_default_options(void)
+{
+    return "halt_on_error=1 atexit_sleep_ms=0";
+}
+#endif
+
 void check_register(const char *name, void (*run)(void), int seconds)
 {
     expect(case_count < CASES_MAX);

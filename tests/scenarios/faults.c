@@ -268,7 +268,7 @@ void a_flood_of_posts_ends_with_an_abort(job_rank *self)
 void a_rank_that_leaves_at_once_harms_no_slower_one(job_rank *self, int rounds)
 {
     for (int round = 0; round < rounds; round++) {
-        trial t = trial_sum(self, round % 3 ? 10 : 500000, (uint64_t)round);
+        trial t = trial_sum(self, round % 3 ? 10 : 300000, (uint64_t)round);
         rank_renew(self);
         expect_posted(trial_post(&t, self->comm, &self->opts));
         /* On odd rounds it does not even wait: destroy lets posted work finish. */
