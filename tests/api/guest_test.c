@@ -162,6 +162,16 @@ TEST(an_exit_does_not_wait_for_posted_work)
 
 /* ---- Threads and signals ---- */
 
+#ifdef __SANITIZE_ADDRESS__
+/* A cancelled thread's frames stay poisoned, and ASan trips over them itself as it takes down the
+ * thread's signal stack. */
+const char *__asan_default_options(void);
+const char *__asan_default_options(void)
+{
+    return "use_sigaltstack=0";
+}
+#endif
+
 static void *wait_for_ever(void *token)
 {
     belay_wait(*(belay_token *)token, BELAY_FOREVER);
