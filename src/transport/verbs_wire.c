@@ -2,8 +2,8 @@
  * the header, with immediate data, into the next slot of the peer's ring. A frame has arrived when
  * that second write completes there; the order in which bytes land is never relied on.
  *
- * The immediate data says how many of the peer's headers have been read, which frees their slots.
- * When there is no frame to carry it, an empty write does. */
+ * The immediate data numbers the write, and says how many of the peer's headers have been read,
+ * which frees their slots. When there is no frame to carry that, an empty write does. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <stdio.h>
@@ -15,7 +15,9 @@
 #include "util/fd.h"
 #include "util/refusal.h"
 
-#define HAS_FRAME 0x10000U /* in the immediate data, above the 16-bit count */
+/* The immediate data: this flag, 15 bits of the write's number, and the 16-bit count. */
+#define HAS_FRAME 0x80000000U
+#define NUMBER_BITS 0x7fff0000U
 #define COMPLETION_BATCH 16
 /* Counts wrap early, so that a mistake in that cannot hide from short runs. */
 #define FIRST_COUNT (UINT16_MAX - 100)
@@ -38,6 +40,7 @@ typedef struct verbs_wire {
     /* Writes with immediate data: */
     uint16_t posted;
     uint16_t completed;
+    uint16_t received;
 
     uint64_t progress;
     nanos waiting_since; /* for the next of them to complete */
@@ -51,6 +54,11 @@ static verbs_wire *verbs_wire_of(wire *base)
 static uint16_t ahead(uint16_t count, uint16_t earlier)
 {
     return (uint16_t)(count - earlier);
+}
+
+static uint32_t number_bits(uint16_t number)
+{
+    return (uint32_t)number << 16 & NUMBER_BITS;
 }
 
 /* The first failure is the cause; the rest are its flushed requests. */
@@ -96,6 +104,12 @@ static bool is_usable(verbs_wire *w)
 
 static void note_arrival(verbs_wire *w, uint32_t immediate)
 {
+    /* Soft-RoCE has been seen to break the order on a congested path. One completion too many would
+     * pass an old header for a new one. */
+    if ((immediate & NUMBER_BITS) != number_bits(w->received++)) {
+        fail(w, WIRE_BROKEN, EILSEQ, "a write arrived out of sequence");
+        return;
+    }
     uint16_t read_by_peer = (uint16_t)immediate;
     bool has_frame = (immediate & HAS_FRAME) != 0;
     if (ahead(w->sent, read_by_peer) > ahead(w->sent, w->read_by_peer) ||
@@ -155,7 +169,7 @@ static bool post(verbs_wire *w, struct ibv_send_wr *first, struct ibv_send_wr *l
     const remote_area *ring = &w->queue->peer.headers;
     last->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
     last->send_flags |= IBV_SEND_SIGNALED;
-    last->imm_data = htonl(flags | w->read);
+    last->imm_data = htonl(flags | number_bits(w->posted) | w->read);
     last->wr.rdma.remote_addr = ring->address + w->sent % RING_SLOTS * sizeof(frame_header);
     last->wr.rdma.rkey = ring->key;
 
@@ -275,6 +289,7 @@ static wire *open_wire(const wire_plan *plan, int fd)
                       .credited = FIRST_COUNT,
                       .posted = FIRST_COUNT,
                       .completed = FIRST_COUNT,
+                      .received = FIRST_COUNT,
                       .connection = connection_open(plan, fd)};
     if (w->connection)
         return &w->base;

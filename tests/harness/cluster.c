@@ -152,6 +152,13 @@ bool cluster_limit_rate(cluster *c, cable at, int megabits_per_second)
     return set_bucket(c, at, (uint32_t)megabits_per_second * 125000, 16 * 1024);
 }
 
+bool cluster_queued_bytes(cluster *c, cable at, unsigned *bytes)
+{
+    cluster_text name = cluster_nic_name(at);
+    return succeeded(netlink_queued_bytes(c->switches.route, name.text, bytes), "read the queue of",
+                     name.text);
+}
+
 bool cluster_partition(cluster *c, unsigned island)
 {
     for (int rail = 0; rail < c->plan.rails; rail++) {

@@ -68,6 +68,8 @@ bool cluster_partition(cluster *c, unsigned island);
 /* Limits what flows into the host. A change keeps the frames that are queued; 0 drops them and
  * lifts the limit. It and dropping large frames replace each other. */
 bool cluster_limit_rate(cluster *c, cable at, int megabits_per_second);
+/* How much is waiting behind that limit. */
+bool cluster_queued_bytes(cluster *c, cable at, unsigned *bytes);
 
 /* Resets the host's TCP connections that use the NIC's address, and says how many there were. */
 bool cluster_reset_connections(cluster *c, cable at, int *count);

@@ -4,6 +4,7 @@
 #include <net/if.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -68,7 +69,8 @@ static void close_nest(request *r, uint32_t start)
 }
 
 /* Sends the request and reads to the end of its answer. `each`, if given, sees the items. */
-static int converse(int fd, const request *r, void (*each)(const void *item, void *arg), void *arg)
+static int converse(int fd, const request *r, void (*each)(const struct nlmsghdr *item, void *arg),
+                    void *arg)
 {
     if (send(fd, r, r->header.nlmsg_len, 0) < 0)
         return errno;
@@ -81,7 +83,7 @@ static int converse(int fd, const request *r, void (*each)(const void *item, voi
             if (m->nlmsg_type == NLMSG_ERROR || m->nlmsg_type == NLMSG_DONE)
                 return -*(const int *)NLMSG_DATA(m);
             if (each)
-                each(NLMSG_DATA(m), arg);
+                each(m, arg);
         }
     }
 }
@@ -226,15 +228,47 @@ int netlink_set_bucket(int route, const char *name, uint32_t bytes_per_second,
     return ask(route, &r);
 }
 
+typedef struct queue_search {
+    int index;
+    uint32_t bytes;
+} queue_search;
+
+static void read_backlog(const struct nlmsghdr *item, void *arg)
+{
+    const struct tcmsg *queue = NLMSG_DATA(item);
+    queue_search *search = arg;
+    if (queue->tcm_ifindex != search->index || queue->tcm_parent != TC_H_ROOT)
+        return;
+    int left = (int)TCA_PAYLOAD(item);
+    for (const struct rtattr *a = TCA_RTA(queue); RTA_OK(a, left); a = RTA_NEXT(a, left))
+        if (a->rta_type == TCA_STATS)
+            memcpy(&search->bytes, (const char *)RTA_DATA(a) + offsetof(struct tc_stats, backlog),
+                   sizeof search->bytes);
+}
+
+int netlink_queued_bytes(int route, const char *name, uint32_t *bytes)
+{
+    queue_search search = {0};
+    int error = netlink_find(route, name, &search.index);
+    if (error)
+        return error;
+
+    request r;
+    begin(&r, RTM_GETQDISC, NLM_F_DUMP, &(struct tcmsg){0}, sizeof(struct tcmsg));
+    error = converse(route, &r, read_backlog, &search);
+    *bytes = search.bytes;
+    return error;
+}
+
 typedef struct connection_list {
     const netlink_address *local;
     int count;
     struct inet_diag_req_v2 found[CONNECTIONS_MAX];
 } connection_list;
 
-static void collect_connection(const void *item, void *arg)
+static void collect_connection(const struct nlmsghdr *item, void *arg)
 {
-    const struct inet_diag_msg *socket = item;
+    const struct inet_diag_msg *socket = NLMSG_DATA(item);
     connection_list *list = arg;
     const uint8_t *source = (const uint8_t *)socket->id.idiag_src;
     if (socket->idiag_family != list->local->family) {

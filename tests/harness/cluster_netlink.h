@@ -28,6 +28,7 @@ int netlink_set_address(int route, const char *name, const netlink_address *addr
  * removes it. */
 int netlink_set_bucket(int route, const char *name, uint32_t bytes_per_second,
                        uint32_t bucket_bytes, uint32_t queue_bytes);
+int netlink_queued_bytes(int route, const char *name, uint32_t *bytes);
 
 /* On a NETLINK_SOCK_DIAG socket. */
 int netlink_reset_connections(int diag, const netlink_address *local, int *count);

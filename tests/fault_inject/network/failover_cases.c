@@ -40,8 +40,8 @@ TEST(each_rail_fails_in_turn_among_three_hosts)
     drill_switch_to(d, WORK_IN_PLACE);
     expect_failover_and_back(d, (cable){.host = 0, .rail = 1}, FAULT_BLACK_HOLE);
 
-    expect_equal(drill_rail(d, 0, 2, 0).failovers, 0);
-    expect_equal(drill_rail(d, 1, 2, 1).failovers, 0);
+    expect_losses_between(d, 0, 2, 0, 0);
+    expect_losses_between(d, 1, 2, 1, 0);
     expect_equal(drill_rail_over(d, 0, 3, "shm").state, BELAY_RAIL_UP);
     drill_finish(d);
 }

@@ -48,7 +48,10 @@ static const drill_failure *expect_cut_off(drill *d, int rank, int64_t cut_at_ms
     const drill_failure *failure = drill_await_failure(d, rank);
     expect_equal(failure->cause, this_medium.is_rdma ? BELAY_ERR_LINK : BELAY_ERR_PEER_SILENT);
     int64_t took = failure->at_ms - cut_at_ms;
-    expect(took >= d->plan.peer_timeout_ms / 2 && took <= d->plan.peer_timeout_ms + SLACK_MS);
+    /* For a peer that is heard, the wait begins when the last rail has been given up. */
+    int64_t noticing = this_medium.is_rdma ? 2 * this_medium.rail_timeout_ms : 0;
+    expect(took >= d->plan.peer_timeout_ms / 2);
+    expect(took <= noticing + d->plan.peer_timeout_ms + SLACK_MS);
     return failure;
 }
 

@@ -40,15 +40,15 @@ static belay_rail_stats inbound_total(drill *d, cable at)
     return total;
 }
 
-/* One look could see bytes that have arrived, and whose acknowledgement is on its way. */
+/* The counter alone could be of bytes that have arrived, and whose acknowledgement is late. */
 static bool has_bytes_stuck(drill *d, cable at)
 {
-    for (int look = 0; look < (d->can_slow_rails ? 8 : 1); look++) {
-        sleep_ms(look ? 5 : 0);
-        if (inbound_total(d, at).bytes_unacked < STUCK_BYTES)
-            return false;
-    }
-    return true;
+    if (inbound_total(d, at).bytes_unacked < STUCK_BYTES)
+        return false;
+    unsigned queued = 0;
+    expect_done(!d->can_slow_rails || cluster_queued_bytes(d->network, at, &queued));
+    /* TCP keeps most of its backlog in the socket; this is still more than heartbeats come to. */
+    return !d->can_slow_rails || queued >= (this_medium.is_rdma ? STUCK_BYTES : 2 * KiB);
 }
 
 void choke(drill *d, cable at)
@@ -133,20 +133,31 @@ void expect_carrying(drill *d, cable at)
     }
 }
 
+/* When it is short of CPU, Soft-RoCE garbles a retransmission now and then, which costs a rail. */
+static int garbled(drill *d, int rank)
+{
+    return drill_logged(d, rank, "invalid request") + drill_logged(d, rank, "out of sequence");
+}
+
 static void expect_end_losses(drill *d, int rank, int peer, int rail, int losses)
 {
     expect_eventually(drill_events(d, rank, peer, rail, BELAY_RAIL_DOWN) >= losses);
     expect_eventually((int)drill_rail(d, rank, peer, rail).failovers >= losses);
-    expect_equal(drill_rail(d, rank, peer, rail).failovers, losses);
+    expect_eventually((int)drill_rail(d, rank, peer, rail).failovers <=
+                      losses + garbled(d, rank) + garbled(d, peer));
+}
+
+void expect_losses_between(drill *d, int rank, int peer, int rail, int losses)
+{
+    expect_end_losses(d, rank, peer, rail, losses);
+    expect_end_losses(d, peer, rank, rail, losses);
 }
 
 void expect_losses(drill *d, cable at, int losses)
 {
     pair_list list = pairs_on(d, at);
-    for (int i = 0; i < list.count; i++) {
-        expect_end_losses(d, list.pairs[i].near, list.pairs[i].far, at.rail, losses);
-        expect_end_losses(d, list.pairs[i].far, list.pairs[i].near, at.rail, losses);
-    }
+    for (int i = 0; i < list.count; i++)
+        expect_losses_between(d, list.pairs[i].near, list.pairs[i].far, at.rail, losses);
 }
 
 void expect_replays(drill *d, cable at)

@@ -28,6 +28,7 @@ void mend(drill *d, cable at, fault kind);
 void expect_carrying(drill *d, cable at);
 /* Waits until both ends have counted, and been told of, so many losses, and expects no more. */
 void expect_losses(drill *d, cable at, int losses);
+void expect_losses_between(drill *d, int rank, int peer, int rail, int losses);
 /* The chunks that were stuck in the cable have been sent again. */
 void expect_replays(drill *d, cable at);
 
