@@ -25,7 +25,18 @@ belay_status belay_comm_abort(belay_comm *comm, const char *reason, const belay_
  * failed communicator. If its deadline passes first, the posted work is aborted. */
 belay_status belay_comm_destroy(belay_comm *comm, const belay_opts *opts, belay_token *token);
 
-/* Both are known as soon as create returns. BELAY_ERR_INVALID for NULL. */
+/* Makes a child of the ranks that give the same color, which is 0 or more. They are ordered by key,
+ * then by rank. Color -1 gives a NULL child. It is a collective of the parent: every rank calls it,
+ * in the same place among its collectives.
+ *
+ * The child has the parent's options, but for those set on config, which may be NULL; its rank,
+ * size, root and secret are ignored. The child is like one from create: it can be aborted and
+ * destroyed at once, and needs a destroy also if the token fails. It may outlive the parent. */
+belay_status belay_comm_split(belay_comm *comm, int color, int key, const belay_config *config,
+                              belay_comm **child, const belay_opts *opts, belay_token *token);
+
+/* Both are known as soon as create returns. A child's are known once its split has ended OK, and
+ * may be BELAY_ERR_AGAIN before. BELAY_ERR_INVALID for NULL. */
 int belay_comm_rank(const belay_comm *comm);
 int belay_comm_size(const belay_comm *comm);
 /* For epoll: readable once a token has ended or the communicator has failed. Read it (8 bytes),

@@ -47,8 +47,8 @@ static void start(loop_task *task)
 static void halt(belay_comm *comm, const char *reason)
 {
     bool has_reason = reason && reason[0];
-    abort_fail(&comm->scope, BELAY_ERR_ABORTED, comm->rank, "rank %d (%s, pid %d) aborted%s%.250s",
-               comm->rank, comm->host, (int)getpid(), has_reason ? ": " : "",
+    abort_fail(&comm->scope, BELAY_ERR_ABORTED, comm->rank, "%s (%s, pid %d) aborted%s%.250s",
+               comm_describe(comm).text, comm->host, (int)getpid(), has_reason ? ": " : "",
                has_reason ? reason : "");
 
     /* Once destroy has begun, it has let the stream go itself. */

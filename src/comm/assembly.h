@@ -60,3 +60,14 @@ struct assembly {
     building building;
     teardown teardown;
 };
+
+/* ---- For create and split ---- */
+
+/* Makes a handle, its assembly and its token, of which nobody else knows yet. */
+belay_status assembly_new(const settings *settings, const belay_opts *opts, assembly **made,
+                          belay_token *token);
+/* Instead of comm_publish, for a call that is refused after all. */
+void assembly_discard(assembly *parts);
+/* On the control loop, unless the scope has halted: a split's child learns who it is, and begins.
+ */
+void assembly_start(assembly *parts, const rendezvous_plan *plan);

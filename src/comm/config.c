@@ -49,12 +49,17 @@ static belay_status resolve_host(const belay_config *config, settings *into)
     return resolve(config, OPTION_HOST, into);
 }
 
+static void cap_rail_timeout(settings *all)
+{
+    all->rail_timeout = nanos_min(all->rail_timeout, all->peer_timeout / 4);
+}
+
 static belay_status resolve_rail_timeout(const belay_config *config, settings *into)
 {
     belay_status status = resolve(config, OPTION_PEER_TIMEOUT, into);
     if (status == BELAY_OK)
         status = resolve(config, OPTION_RAIL_TIMEOUT, into);
-    into->rail_timeout = nanos_min(into->rail_timeout, into->peer_timeout / 4);
+    cap_rail_timeout(into);
     return status;
 }
 
@@ -207,6 +212,21 @@ belay_status settings_resolve(const belay_config *config, settings *resolved)
     return status;
 }
 
+belay_status settings_inherit(const belay_config *config, const settings *parent, settings *child)
+{
+    *child = *parent;
+    for (option_id id = 0; config && id < OPTION_COUNT; id++) {
+        bool is_the_splits =
+            id == OPTION_RANK || id == OPTION_SIZE || id == OPTION_ROOT || id == OPTION_SECRET;
+        belay_status status =
+            config->is_set[id] && !is_the_splits ? resolve(config, id, child) : BELAY_OK;
+        if (status != BELAY_OK)
+            return status;
+    }
+    cap_rail_timeout(child);
+    return BELAY_OK;
+}
+
 /* ---- The API ---- */
 
 belay_config *belay_config_new(void)
@@ -277,8 +297,9 @@ belay_status belay_unique_id_new(belay_unique_id *id)
     belay_status status = resolve(&empty_config, OPTION_RAILS, &some);
     if (status == BELAY_OK)
         status = resolve(&empty_config, OPTION_PORTS, &some);
-    return status == BELAY_OK ? unique_id_make(some.rails, some.first_port, some.last_port, id)
-                              : status;
+    return status == BELAY_OK
+               ? unique_id_make(NULL, some.rails, some.first_port, some.last_port, id)
+               : status;
 }
 
 belay_status belay_config_set_unique_id(belay_config *config, const belay_unique_id *id)

@@ -8,6 +8,7 @@
 
 #include "comm/assembly.h"
 #include "comm/call.h"
+#include "comm/family.h"
 #include "progress/callbacks.h"
 #include "util/refusal.h"
 #include "util/thread.h"
@@ -329,8 +330,9 @@ static void after_halt(loop_task *task)
     if (failure) {
         bool is_own_wish =
             failure->cause == BELAY_ERR_ABORTED && failure->rank == parts->comm->rank;
-        log_line(is_own_wish ? LOG_INFO : LOG_ERROR, "rank %d%s%s: %s", parts->comm->rank,
+        log_line(is_own_wish ? LOG_INFO : LOG_ERROR, "%s%s%s: %s", comm_describe(parts->comm).text,
                  name[0] ? " of " : "", name, failure->message);
+        family_spread(parts->comm);
     }
     end_token(parts, failure ? failure->cause : BELAY_ERR_ABORTED);
 }
@@ -340,53 +342,85 @@ static bool is_quiet(abort_part *part)
     return !atomic_load(&container_of(part, building, abort_part)->request);
 }
 
-/* ---- The call ---- */
+/* ---- The assembly ---- */
 
-static void prepare(assembly *parts, const belay_opts *opts)
+belay_status assembly_new(const settings *settings, const belay_opts *opts, assembly **made,
+                          belay_token *token)
 {
-    const settings *settings = &parts->settings;
-    building *state = &parts->building;
-    parts->rank_without_gpu = -1;
-    state->start.run = start;
-    state->advance.run = advance;
-    state->worker_done.run = worker_done;
-    state->on_halt.run = after_halt;
-    state->abort_part = (abort_part){.halt = halt, .is_quiet = is_quiet};
-    evtimer_assign(&state->retry, loop_base(LOOP_CONTROL), open_rendezvous, parts);
+    if (settings->device != NO_DEVICE && gpu_check_driver() != BELAY_OK)
+        return refuse(BELAY_ERR_UNSUPPORTED, "device: %s", refusal_reason());
+    if (loops_start() != BELAY_OK || callbacks_start() != BELAY_OK)
+        return BELAY_ERR_NO_MEMORY;
 
-    nanos timeout = call_timeout(opts, settings->init_timeout);
-    state->plan = (rendezvous_plan){.scope = &parts->comm->scope,
-                                    .rank = settings->rank,
-                                    .size = settings->size,
-                                    .point = settings->point,
-                                    .turn = rendezvous_take_turn(&settings->point, settings->rank),
-                                    .key = settings->key,
-                                    .timeout = timeout,
-                                    .deadline = clock_now() + timeout};
-    snprintf(state->plan.host, sizeof state->plan.host, "%s", settings->host);
-}
-
-static belay_status create(const settings *settings, const belay_opts *opts, belay_comm **made,
-                           belay_token *token)
-{
     belay_comm *comm = malloc(sizeof *comm);
     assembly *parts = calloc(1, sizeof *parts);
     request *request = comm && parts ? request_new(opts, NULL, &comm->bell, token) : NULL;
     if (!request) {
         free(comm);
         free(parts);
-        return refuse(BELAY_ERR_NO_MEMORY, "no memory for a communicator");
+        refuse(BELAY_ERR_NO_MEMORY, "no memory for a communicator");
+        return BELAY_ERR_NO_MEMORY;
     }
 
-    log_set_level(settings->log);
-    loops_hold();
     comm_init(comm, settings);
     comm->assembly = parts;
     parts->comm = comm;
     parts->settings = *settings;
-    parts->building.request = request;
-    prepare(parts, opts);
-    abort_add(&comm->scope, &parts->building.abort_part);
+    parts->rank_without_gpu = -1;
+
+    building *state = &parts->building;
+    state->request = request;
+    state->start.run = start;
+    state->advance.run = advance;
+    state->worker_done.run = worker_done;
+    state->on_halt.run = after_halt;
+    state->abort_part = (abort_part){.halt = halt, .is_quiet = is_quiet};
+    evtimer_assign(&state->retry, loop_base(LOOP_CONTROL), open_rendezvous, parts);
+    abort_add(&comm->scope, &state->abort_part);
+    loops_hold();
+    *made = parts;
+    return BELAY_OK;
+}
+
+void assembly_discard(assembly *parts)
+{
+    request_withdraw(parts->building.request);
+    free(parts->comm);
+    free(parts);
+    loops_release();
+}
+
+void assembly_start(assembly *parts, const rendezvous_plan *plan)
+{
+    parts->settings.rank = plan->rank;
+    parts->settings.size = plan->size;
+    parts->building.plan = *plan;
+    start(&parts->building.start);
+}
+
+/* ---- The call ---- */
+
+static belay_status create(const settings *settings, const belay_opts *opts, belay_comm **made,
+                           belay_token *token)
+{
+    assembly *parts = NULL;
+    belay_status status = assembly_new(settings, opts, &parts, token);
+    if (status != BELAY_OK)
+        return status;
+
+    log_set_level(settings->log);
+    belay_comm *comm = parts->comm;
+    nanos timeout = call_timeout(opts, settings->init_timeout);
+    rendezvous_plan *plan = &parts->building.plan;
+    *plan = (rendezvous_plan){.scope = &comm->scope,
+                              .rank = settings->rank,
+                              .size = settings->size,
+                              .point = settings->point,
+                              .turn = rendezvous_take_turn(),
+                              .key = settings->key,
+                              .timeout = timeout,
+                              .deadline = clock_now() + timeout};
+    snprintf(plan->host, sizeof plan->host, "%s", settings->host);
 
     /* Before anything runs: a callback may read the caller's variable. */
     *made = comm;
@@ -407,10 +441,6 @@ static belay_status check_and_create(const belay_config *config, belay_comm **co
     belay_status status = call_read_opts(given, 0, &opts);
     if (status == BELAY_OK)
         status = settings_resolve(config, &settings);
-    if (status == BELAY_OK && settings.device != NO_DEVICE && gpu_check_driver() != BELAY_OK)
-        status = refuse(BELAY_ERR_UNSUPPORTED, "device: %s", refusal_reason());
-    if (status == BELAY_OK && (loops_start() != BELAY_OK || callbacks_start() != BELAY_OK))
-        status = BELAY_ERR_NO_MEMORY;
     return status == BELAY_OK ? create(&settings, &opts, comm, token) : status;
 }
 

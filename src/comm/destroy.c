@@ -44,7 +44,7 @@ static bool finish_posted_work(assembly *parts)
         return true;
     if (atomic_load(&parts->building.request)) {
         abort_fail(&parts->comm->scope, BELAY_ERR_ABORTED, parts->comm->rank,
-                   "rank %d %s before create had ended", parts->comm->rank,
+                   "%s %s before create had ended", comm_describe(parts->comm).text,
                    atomic_load(&is_exiting) ? "exited" : "destroyed the communicator");
         return true;
     }

@@ -41,6 +41,18 @@ belay_comm *comm_newest(void)
     return atomic_load(&newest);
 }
 
+rank_text comm_describe(const belay_comm *comm)
+{
+    rank_text described;
+    int rank = comm->rank;
+    if (rank == NOT_YET_KNOWN)
+        snprintf(described.text, sizeof described.text, "rank %d of the parent",
+                 comm->lineage.parent->rank);
+    else
+        snprintf(described.text, sizeof described.text, "rank %d", rank);
+    return described;
+}
+
 bool comm_is_own(const belay_comm *comm)
 {
     return comm->generation == generation;
@@ -100,5 +112,6 @@ belay_status comm_check_created(const belay_comm *comm)
     belay_status status = comm_check_healthy(comm);
     if (status != BELAY_OK)
         return status;
-    return refuse(BELAY_ERR_INVALID, "comm is not ready: wait for the token of belay_comm_create");
+    return refuse(BELAY_ERR_INVALID,
+                  "comm is not ready: wait for the token of its create or split");
 }

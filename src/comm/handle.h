@@ -14,9 +14,21 @@ typedef enum comm_state {
     COMM_DESTROYED
 } comm_state;
 
+/* The rank and size of a split's child until the colors are known; also what the user is told. */
+#define NOT_YET_KNOWN BELAY_ERR_AGAIN
+
+/* Its place among splits; see family.h. */
+typedef struct lineage {
+    belay_comm *parent;
+    belay_comm *first_child;
+    belay_comm *next_sibling;
+    bool fails_together;
+    uint8_t parent_ranks[RANKS_MAX]; /* by rank */
+} lineage;
+
 struct belay_comm {
-    int rank;
-    int size;
+    atomic_int rank;
+    atomic_int size;
     char host[64];
     nanos op_timeout;
     unsigned generation; /* of the process: a fork starts a new one */
@@ -28,6 +40,7 @@ struct belay_comm {
     engine engine;
     token_bell bell;
     listeners listeners;
+    lineage lineage;
     struct belay_comm *older;
 };
 
@@ -35,6 +48,9 @@ void comm_init(belay_comm *comm, const settings *settings);
 /* Adds it to the list of all handles, which comm_newest and `older` walk. */
 void comm_publish(belay_comm *comm);
 belay_comm *comm_newest(void);
+
+/* "rank 3", or "rank 5 of the parent" while its own is not known. */
+rank_text comm_describe(const belay_comm *comm);
 
 /* Is it this process's own, not a parent's? */
 bool comm_is_own(const belay_comm *comm);

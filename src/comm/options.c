@@ -28,7 +28,8 @@ struct option {
     size_t offset;
     int64_t min;
     int64_t max;
-    bool is_worked_out; /* default_value only describes the default */
+    const char *words[2]; /* for false and true */
+    bool is_worked_out;   /* default_value only describes the default */
 };
 
 static void *field(const option *row, settings *all)
@@ -169,7 +170,6 @@ static belay_status read_secret(const option *row, const char *text, settings *i
 
 static const char *const transport_words[TRANSPORT_COUNT] = {
     [TRANSPORT_SHM] = "shm", [TRANSPORT_VERBS] = "verbs", [TRANSPORT_TCP] = "tcp"};
-static const char *const on_failure_words[] = {"release", "hold"};
 static const char *const engine_words[] = {
     [GPU_ENGINE_AUTO] = "auto", [GPU_ENGINE_KERNEL] = "kernel", [GPU_ENGINE_COPY] = "copy"};
 static const char *const log_words[] = {"off", "error", "warn", "info", "debug"};
@@ -234,20 +234,19 @@ static void write_gpu_engine(const option *row, const settings *from, char *text
     snprintf(text, OPTION_VALUE_MAX, "%s", engine_words[from->gpu_engine]);
 }
 
-static belay_status read_on_failure(const option *row, const char *text, settings *into)
+static belay_status read_either(const option *row, const char *text, settings *into)
 {
-    (void)row;
-    int index = text_find_word(text, strlen(text), on_failure_words, count_of(on_failure_words));
+    int index = text_find_word(text, strlen(text), row->words, count_of(row->words));
     if (index < 0)
-        return refuse_value(text, "release or hold");
-    into->hold_on_failure = index;
+        return refuse(BELAY_ERR_INVALID, "\"%.80s\" is not %s or %s", text, row->words[0],
+                      row->words[1]);
+    *(bool *)field(row, into) = index;
     return BELAY_OK;
 }
 
-static void write_on_failure(const option *row, const settings *from, char *text)
+static void write_either(const option *row, const settings *from, char *text)
 {
-    (void)row;
-    snprintf(text, OPTION_VALUE_MAX, "%s", on_failure_words[from->hold_on_failure]);
+    snprintf(text, OPTION_VALUE_MAX, "%s", row->words[*(const bool *)value_of(row, from)]);
 }
 
 static belay_status read_log(const option *row, const char *text, settings *into)
@@ -331,7 +330,13 @@ static const option table[OPTION_COUNT] = {
     [OPTION_ON_FAILURE] = {"on_failure", "BELAY_ON_FAILURE", "release",
                            "After a failure, release lets a CUDA stream run on; hold parks it "
                            "until abort or destroy",
-                           TYPE(on_failure)},
+                           TYPE(either), .offset = offsetof(settings, hold_on_failure),
+                           .words = {"release", "hold"}},
+    [OPTION_SPLIT_FAILURE] = {"split_failure", "BELAY_SPLIT_FAILURE", "alone",
+                              "Whether a child of a split fails alone, or together with its parent "
+                              "and the parent's other such children",
+                              TYPE(either), .offset = offsetof(settings, fails_together),
+                              .words = {"alone", "together"}},
     [OPTION_LOG] = {"log", "BELAY_LOG", "warn",
                     "What the process writes to stderr: off, error, warn, info or debug",
                     TYPE(log)},

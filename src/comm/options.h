@@ -26,6 +26,7 @@ typedef enum option_id {
     OPTION_MAX_IN_FLIGHT,
     OPTION_SECRET,
     OPTION_ON_FAILURE,
+    OPTION_SPLIT_FAILURE,
     OPTION_LOG,
     OPTION_COUNT
 } option_id;

@@ -4,14 +4,19 @@
 #include "util/refusal.h"
 #include "util/thread.h"
 
+static int once_known(int number)
+{
+    return number == NOT_YET_KNOWN ? refuse(BELAY_ERR_AGAIN, "the split has not ended OK") : number;
+}
+
 int belay_comm_rank(const belay_comm *comm)
 {
-    return comm ? comm->rank : refuse(BELAY_ERR_INVALID, "comm is NULL");
+    return comm ? once_known(comm->rank) : refuse(BELAY_ERR_INVALID, "comm is NULL");
 }
 
 int belay_comm_size(const belay_comm *comm)
 {
-    return comm ? comm->size : refuse(BELAY_ERR_INVALID, "comm is NULL");
+    return comm ? once_known(comm->size) : refuse(BELAY_ERR_INVALID, "comm is NULL");
 }
 
 int belay_comm_fd(belay_comm *comm)

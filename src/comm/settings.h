@@ -20,6 +20,7 @@ typedef struct settings {
     bool gpu_p2p;
     gpu_engine gpu_engine;
     bool hold_on_failure;
+    bool fails_together;
     unsigned transports; /* bits 1 << transport_kind */
     char rails[256];     /* for nics_find */
     int first_port;
@@ -34,3 +35,6 @@ typedef struct settings {
 
 /* config may be NULL. A refusal names the option, or the variable that it came from. */
 belay_status settings_resolve(const belay_config *config, settings *resolved);
+/* For a child of a split: the parent's settings, but for what is set on config, which may be NULL.
+ * The split gives rank, size, root and secret, so config's are ignored. */
+belay_status settings_inherit(const belay_config *config, const settings *parent, settings *child);

@@ -74,7 +74,9 @@ static void finish(approach *way, int fd)
 
 void approach_explain(const approach *way, char *text, size_t capacity)
 {
-    if (has_id(way))
+    if (way->plan->point.is_id_of_rank_0)
+        snprintf(text, capacity, "cannot reach rank 0: %s", way->trouble);
+    else if (has_id(way))
         snprintf(text, capacity, "cannot reach the process that made the unique id: %s",
                  way->trouble);
     else
@@ -99,6 +101,8 @@ static void give_up(approach *way, int error)
     else if (error == EPROTONOSUPPORT)
         abort_fail(plan->scope, BELAY_ERR_MISMATCH, plan->rank,
                    "rank %d runs another version of Belay than the root of %s", plan->rank, where);
+    else if (plan->point.is_id_of_rank_0)
+        abort_fail(plan->scope, BELAY_ERR_PEER_DEAD, 0, "rank 0 died, or left, during the split");
     else if (has_id(way))
         abort_fail(plan->scope, BELAY_ERR_PEER_DEAD, -1,
                    "nobody serves the unique id: it has been used, its maker has exited, or it "

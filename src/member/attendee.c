@@ -209,7 +209,8 @@ static void on_note(void *arg, note_kind kind, const void *data, size_t bytes)
     int32_t root_rank = -1;
     if (kind == NOTE_SEATED && bytes == sizeof root_rank && is_at_root(self)) {
         memcpy(&root_rank, data, bytes);
-        self->root_rank = root_rank >= 0 && root_rank < self->plan.size ? root_rank : -1;
+        if (root_rank >= 0 && root_rank < self->plan.size)
+            self->root_rank = root_rank;
         enter(self, SEATED);
     } else if (kind == NOTE_RESULT && self->sent.offer &&
                bytes == (size_t)self->plan.size * self->offer_bytes) {
@@ -366,7 +367,7 @@ attendee *attendee_open(const rendezvous_plan *plan, attendee_result_fn fn, void
                        .fn = fn,
                        .arg = arg,
                        .part.halt = halt,
-                       .root_rank = plan->point.has_id ? -1 : 0,
+                       .root_rank = plan->point.has_id && !plan->point.is_id_of_rank_0 ? -1 : 0,
                        .leave_at = NANOS_NEVER};
     /* Even a group of one goes to the root of its id, which would otherwise wait for ever. */
     if (plan->size > 1 || plan->point.has_id) {

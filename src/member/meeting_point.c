@@ -93,7 +93,8 @@ static void unpack_addresses(const id_layout *layout, root_location *location)
     }
 }
 
-belay_status unique_id_make(const char *rails, int first_port, int last_port, belay_unique_id *id)
+belay_status unique_id_make(const secret_key *key, const char *rails, int first_port, int last_port,
+                            belay_unique_id *id)
 {
     id_layout layout = {0};
     nic_list nics;
@@ -104,9 +105,9 @@ belay_status unique_id_make(const char *rails, int first_port, int last_port, be
     if (!digest_random(layout.secret, sizeof layout.secret))
         return refuse_errno("get random bytes");
 
-    secret_key key = digest_key(layout.secret, sizeof layout.secret);
-    digest nonce = nonce_of(&key);
-    status = root_open_for_id(&key, nonce.bytes, first_port, last_port, &layout.port);
+    secret_key own = digest_key(layout.secret, sizeof layout.secret);
+    digest nonce = nonce_of(&own);
+    status = root_open_for_id(key ? key : &own, nonce.bytes, first_port, last_port, &layout.port);
     if (status != BELAY_OK)
         return status;
     secret_key hash = hash_of(&layout);
@@ -130,4 +131,15 @@ belay_status unique_id_parse(const belay_unique_id *id, root_location *location,
     memcpy(location->board.nonce, nonce.bytes, NONCE_BYTES);
     unpack_addresses(&layout, location);
     return BELAY_OK;
+}
+
+void unique_id_discard(const belay_unique_id *id)
+{
+    root_location location;
+    secret_key key;
+    root *host = unique_id_parse(id, &location, &key) == BELAY_OK
+                     ? root_hold_id(location.board.nonce)
+                     : NULL;
+    if (host)
+        root_release(host);
 }

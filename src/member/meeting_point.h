@@ -12,6 +12,7 @@ typedef struct meeting_point {
     char root[280]; /* "host:port"; empty with a unique id, or for a group of one */
     bool has_id;
     belay_unique_id id;
+    bool is_id_of_rank_0; /* as in a split; otherwise its maker may be any rank, or none */
 } meeting_point;
 
 typedef struct root_location {
@@ -25,7 +26,11 @@ typedef struct root_location {
 belay_status root_parse(const char *text, root_location *location);
 
 /* Opens a root in this process. The id holds the addresses of the interfaces that `rails` allows.
+ * Given a key, the root asks for that instead of the id's own, and the id may travel in the open.
  */
-belay_status unique_id_make(const char *rails, int first_port, int last_port, belay_unique_id *id);
+belay_status unique_id_make(const secret_key *key, const char *rails, int first_port, int last_port,
+                            belay_unique_id *id);
+/* On the control loop: closes the root of an id that no rank will use. */
+void unique_id_discard(const belay_unique_id *id);
 /* Refuses bytes that are no id, or a damaged one. */
 belay_status unique_id_parse(const belay_unique_id *id, root_location *location, secret_key *key);

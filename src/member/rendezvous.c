@@ -18,14 +18,12 @@ struct rendezvous {
     loop_task *done;
 };
 
-uint64_t rendezvous_take_turn(const meeting_point *point, int rank)
+uint64_t rendezvous_take_turn(void)
 {
     /* Turns are compared only within this process, so one counter serves every root and rank. The
      * root matches creates by their order: numbers that all had to agree on would stay out of step
      * after one rank had skipped a create. */
     static _Atomic uint64_t turns;
-    (void)point;
-    (void)rank;
     return atomic_fetch_add(&turns, 1);
 }
 

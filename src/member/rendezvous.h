@@ -27,7 +27,7 @@ typedef struct rendezvous_plan {
 typedef struct rendezvous rendezvous;
 
 /* On the thread that calls create, so that creates on one root match in calling order. */
-uint64_t rendezvous_take_turn(const meeting_point *point, int rank);
+uint64_t rendezvous_take_turn(void);
 
 /* Calls the root at once, so that it can tell of a failure that comes before the card is ready,
  * or that the scope has already. NULL if memory is short; the caller may try again, and

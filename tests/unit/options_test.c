@@ -69,6 +69,7 @@ TEST(case_spaces_and_units_give_the_clean_form)
         {"SIZE", " 064 ", "64"},
         {"device", "NONE", "none"},
         {"device", "3", "3"},
+        {"split_failure", "Together", "together"},
         {"gpu_engine", "Copy ", "copy"},
         {"gpu_p2p", "OFF", "off"},
         {"gpu_p2p", "1", "on"},

@@ -43,7 +43,7 @@ static void use_id(void)
 {
     root_location location;
     common.point.has_id = true;
-    expect_equal(unique_id_make("lo", 0, 0, &common.point.id), BELAY_OK);
+    expect_equal(unique_id_make(NULL, "lo", 0, 0, &common.point.id), BELAY_OK);
     expect_equal(unique_id_parse(&common.point.id, &location, &common.key), BELAY_OK);
 }
 
@@ -68,7 +68,7 @@ static void open_member(void *arg)
 {
     member *self = arg;
     self->plan.deadline = clock_now() + self->plan.timeout;
-    self->plan.turn = rendezvous_take_turn(&self->plan.point, self->plan.rank);
+    self->plan.turn = rendezvous_take_turn();
     expect_equal(switchboard_open(&self->plan.key, 0, 0, &self->board), BELAY_OK);
     self->meeting = rendezvous_open(&self->plan);
     expect(self->meeting);
