@@ -6,7 +6,8 @@ target_include_directories(belay_check PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 
 # Jobs of rank processes. A program links it with either belay or belay_internals.
 add_library(belay_harness STATIC harness/board.c harness/buffer.c harness/expect.c harness/job.c
-            harness/process.c harness/rank.c harness/reference.c harness/trial.c)
+            harness/process.c harness/rank.c harness/reference.c harness/trial.c
+            harness/operation.c harness/trial_post.c)
 target_link_libraries(belay_harness PUBLIC belay_check Threads::Threads m)
 if(BELAY_HAS_CUDA)
   target_sources(belay_harness PRIVATE harness/device.c)
@@ -21,7 +22,7 @@ set_source_files_properties(harness/reference.c harness/trial.c PROPERTIES COMPI
 # Stories that hold for host and device buffers alike.
 file(GLOB scenarios CONFIGURE_DEPENDS scenarios/*.c)
 add_library(belay_scenarios STATIC ${scenarios})
-target_link_libraries(belay_scenarios PUBLIC belay_harness)
+target_link_libraries(belay_scenarios PUBLIC belay_harness belay_cluster)
 
 # belay_test_program(<folder> <source> <library>...)
 function(belay_test_program folder source)

@@ -24,7 +24,7 @@ TEST(every_type_and_operator_matches_the_reference)
 static void try_at_random(job_rank *self)
 {
     uint64_t seed = *(const uint64_t *)self->arg;
-    random_allreduces_are_exact(self, seed, 24, 2 * MiB / (size_t)self->size);
+    random_operations_are_exact(self, seed, 24, 2 * MiB / (size_t)self->size);
 }
 
 TEST(random_allreduces_on_random_layouts_match_the_reference)
@@ -90,7 +90,7 @@ static void try_a_little_of_everything(job_rank *self)
     barrier_waits_for_the_last_rank(self);
     expect_allreduce(self, 1, 1);
     expect_allreduce(self, 400000 / (size_t)self->size + 1, 2);
-    random_allreduces_are_exact(self, 3, 6, 4 * KiB);
+    random_operations_are_exact(self, 3, 6, 4 * KiB);
     expect_healthy(self);
 }
 

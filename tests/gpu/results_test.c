@@ -24,7 +24,7 @@ static void check_briefly(job_rank *self)
     expect_allreduce(self, 1, 1);
     barrier_waits_for_the_last_rank(self);
     empty_allreduces_keep_their_place(self);
-    random_allreduces_are_exact(self, (uint64_t)self->size, 24, 2 * MiB);
+    random_operations_are_exact(self, (uint64_t)self->size, 24, 2 * MiB);
     sizes_around_powers_of_two_are_exact(self, 256 * KiB, 1 * MiB);
     expect_stream_drains(self);
 }

@@ -192,7 +192,7 @@ static void work_with_blocking_launches(job_rank *self)
     for (int apart = 0; apart < 2; apart++) {
         rank_set(self, "host", apart && self->rank ? "host-b" : "host-a");
         rank_renew(self);
-        random_allreduces_are_exact(self, 1, 8, 1 * MiB);
+        random_operations_are_exact(self, 1, 8, 1 * MiB);
         expect_allreduce(self, 2 * MiB, 1);
         rank_renew(self);
         a_late_rank_is_named_at_the_deadline(self);
