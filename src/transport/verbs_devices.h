@@ -21,8 +21,8 @@ typedef struct link_registration {
     list_node node;
 } link_registration;
 
-/* NULL if that NIC is not an open RDMA port. */
-rdma_port *devices_port(verbs_devices *devices, int nic);
+/* NULL if that NIC of the card is not an open RDMA port. */
+rdma_port *devices_port(verbs_devices *devices, int index);
 
 /* On a worker. Registers the memory at its first use with this port, until verbs_close. NULL, with
  * errno set, on failure. */

@@ -16,7 +16,8 @@ function(network_program name)
   target_link_libraries(${name} PRIVATE network_common)
 endfunction()
 
-network_program(fault_inject_network medium_tcp.c tcp_cases.c patience_cases.c discovery_cases.c)
+network_program(fault_inject_network medium_tcp.c tcp_cases.c return_cases.c patience_cases.c
+                heartbeat_cases.c discovery_cases.c)
 add_test(NAME fault_inject.network COMMAND fault_inject_network)
 set_tests_properties(fault_inject.network PROPERTIES SKIP_RETURN_CODE 77 LABELS fault_inject)
 
@@ -27,7 +28,7 @@ if(BELAY_HAS_CUDA)
 endif()
 
 if(BELAY_HAS_VERBS)
-  network_program(softroce_verbs medium_verbs.c verbs_cases.c patience_cases.c)
+  network_program(softroce_verbs medium_verbs.c verbs_cases.c return_cases.c patience_cases.c)
   add_executable(softroce_wire ${folder}/verbs_wire_test.c)
   target_link_libraries(softroce_wire PRIVATE belay_cluster belay_harness belay_internals)
   # The guest sees the folder that it is started in, wherever that is.
