@@ -36,7 +36,7 @@ pkg_check_modules(LIBEVENT REQUIRED IMPORTED_TARGET libevent_core>=2.1)
 
 set(BELAY_HAS_CUDA OFF)
 if(BELAY_CUDA)
-  find_package(CUDAToolkit 12.0 QUIET)
+  find_package(CUDAToolkit 12.4 QUIET)
   set(BELAY_HAS_CUDA ${CUDAToolkit_FOUND})
 endif()
 set(BELAY_HAS_VERBS OFF)

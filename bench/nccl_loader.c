@@ -9,9 +9,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <time.h>
 
-#define STALL_SECONDS 20
+#define STALL_SECONDS_MIN 5
 
 #define NCCL_FUNCTIONS(X)                                                                          \
     X(ncclGetVersion)                                                                              \
@@ -32,6 +33,8 @@ _Static_assert(sizeof(ncclUniqueId) == NCCL_ID_BYTES, "the id is passed round as
  * thread aborts a communicator that stalls, and the rank then leaves in good order. */
 typedef struct guarded_comm {
     ncclComm_t comm;
+    const char *name;
+    int stall_seconds;
     pthread_t guard;
     _Atomic double busy_since; /* 0 while idle */
     atomic_bool aborted;
@@ -84,8 +87,8 @@ static void *guard(void *handle)
     while (!self->aborted) {
         nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
         double since = self->busy_since;
-        if (since > 0 && seconds_now() - since > STALL_SECONDS) {
-            cli_say("NCCL has stalled for %d s: aborting it", STALL_SECONDS);
+        if (since > 0 && seconds_now() - since > self->stall_seconds) {
+            cli_say("%s has stalled for %d s: aborting it", self->name, self->stall_seconds);
             nccl_abort(self);
         }
     }
@@ -144,14 +147,17 @@ bool nccl_open(const unsigned char id[NCCL_ID_BYTES], int rank, int ranks, int b
         return false;
 
     guarded_comm *self = calloc(1, sizeof *self);
-    if (self)
+    if (self) {
         self->comm = comm;
+        self->name = blocks ? "nccl-equal" : "nccl";
+        self->stall_seconds = MAX(STALL_SECONDS_MIN, ranks); /* they may take turns on the GPU */
+    }
     if (!self || pthread_create(&self->guard, NULL, guard, self) != 0) {
         cli_say("cannot start a thread");
         nccl.ncclCommAbort(comm);
         free(self);
         return false;
     }
-    *opened = (contender){blocks ? "nccl-equal" : "nccl", self, reduce_with_nccl, close_nccl};
+    *opened = (contender){self->name, self, reduce_with_nccl, close_nccl};
     return true;
 }

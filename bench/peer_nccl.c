@@ -2,6 +2,22 @@
 #include "nccl_loader.h"
 #include "peer.h"
 
+#include <stdio.h>
+
+#define NCCL_BLOCKS_MAX 64
+
+/* Ranks that share a GPU wait for each other for ever unless all their blocks run at once. */
+static bool own_choice_fits(belay_comm *comm)
+{
+    belay_device_info gpu = {.size = sizeof gpu};
+    if (belay_get_device_info(0, &gpu) != BELAY_OK ||
+        belay_comm_size(comm) * NCCL_BLOCKS_MAX <= gpu.multiprocessors)
+        return true;
+    if (belay_comm_rank(comm) == 0)
+        puts("version not with its own choice of blocks, which may not fit the GPU");
+    return false;
+}
+
 static bool open_one(belay_comm *comm, int blocks, contender *contenders, int *count)
 {
     int rank = belay_comm_rank(comm);
@@ -25,5 +41,5 @@ bool peer_open(const peer_request *request, contender *contenders, int *count)
     if (!nccl_load(path, belay_comm_rank(request->comm)))
         return false;
     return (!request->blocks || open_one(request->comm, request->blocks, contenders, count)) &&
-           open_one(request->comm, 0, contenders, count);
+           (!own_choice_fits(request->comm) || open_one(request->comm, 0, contenders, count));
 }
