@@ -4,47 +4,18 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
-
-static bool is_good(belay_comm *comm, belay_status status)
-{
-    if (status >= 0)
-        return true;
-    const belay_failure *failure = comm ? belay_comm_failure(comm) : NULL;
-    cli_say("%s: %s", belay_status_name(status), failure ? failure->message : belay_last_error());
-    return false;
-}
 
 bool ends_well(belay_comm *comm, belay_status posted, const belay_token *token)
 {
-    return is_good(comm, posted) && is_good(comm, belay_wait(*token, BELAY_FOREVER));
+    return perf_explain(comm, posted < 0 ? posted : belay_wait(*token, BELAY_FOREVER)) == BELAY_OK;
 }
 
 /* Like its peers: one blocking call after another on the host; on a GPU, posts back to back and
  * one wait for the stream. */
-static bool reduce_with_belay(void *comm, const perf_case *test, const perf_memory *memory,
-                              int times)
+static bool run_belay(void *comm, const perf_case *test, const perf_memory *memory, int times)
 {
-    belay_token last = 0;
-    while (times) {
-        belay_token token;
-        belay_status status =
-            belay_allreduce(comm, memory->send, memory->recv, test->count, test->type->dtype,
-                            test->redop->redop, &memory->opts, &token);
-        if (status != BELAY_ERR_AGAIN) {
-            if (!is_good(comm, status))
-                return false;
-            last = token;
-            times--;
-        }
-        bool must_wait = status == BELAY_ERR_AGAIN || memory->device == PERF_ON_HOST;
-        if (must_wait && last && !ends_well(comm, BELAY_IN_PROGRESS, &last))
-            return false;
-    }
-    if (!perf_memory_wait(memory))
-        return false;
-    const belay_failure *failure = belay_comm_failure(comm);
-    return !failure || is_good(comm, failure->cause);
+    return perf_post_all(comm, test, memory, times) == BELAY_OK &&
+           perf_await(comm, memory) == BELAY_OK;
 }
 
 static void close_belay(void *comm, bool healthy)
@@ -57,34 +28,17 @@ static void close_belay(void *comm, bool healthy)
 
 contender contender_from_belay(belay_comm *comm)
 {
-    return (contender){"belay", comm, reduce_with_belay, close_belay};
-}
-
-static size_t bytes_of(const perf_case *test)
-{
-    return test->count * test->type->bytes;
-}
-
-bool load_input(const perf_case *test, int rank, const perf_memory *memory)
-{
-    perf_fill_input(test, rank, memory->scratch);
-    return perf_memory_copy(memory, memory->send, memory->scratch, bytes_of(test));
-}
-
-bool clear_output(const perf_case *test, const perf_memory *memory)
-{
-    memset(memory->scratch, 0, bytes_of(test));
-    return perf_memory_copy(memory, memory->recv, memory->scratch, bytes_of(test));
+    return (contender){"belay", comm, run_belay, close_belay};
 }
 
 bool output_is_right(const char *name, const perf_case *test, const perf_memory *memory)
 {
-    if (!perf_memory_copy(memory, memory->scratch, memory->recv, bytes_of(test)))
+    uint64_t wrong = 0;
+    if (!perf_check(test, memory, &wrong))
         return false;
-    uint64_t wrong = perf_count_wrong_reductions(test, memory->scratch);
     if (wrong)
-        cli_say("%s got %" PRIu64 " of %zu %s elements wrong", name, wrong, test->count,
-                test->type->name);
+        cli_say("%s got %" PRIu64 " elements wrong, in %s of %zu bytes of %s", name, wrong,
+                test->operation->name, perf_size(test), test->data.type->name);
     return !wrong;
 }
 

@@ -1,4 +1,4 @@
-"""Gloo as a peer: one rank, started by mpirun, with the method and the output of allreduce.c.
+"""Gloo as a peer: one rank, started by mpirun, with the method and the output of compare.c.
 
 usage: gloo_allreduce.py STORE_FILE ROUNDS MOST_PER_ROUND BYTES_PER_ROUND SIZE...
 
@@ -50,7 +50,7 @@ def main() -> None:
         times = min(max(bytes_per_round // size, 1), most_per_round)
         seconds = measure(size, rounds, times)
         if rank == 0:
-            print(f"time gloo f32 {size} {seconds * 1e6:.3f}", flush=True)
+            print(f"time gloo allreduce f32 {size} {seconds * 1e6:.3f}", flush=True)
     dist.destroy_process_group()
 
 

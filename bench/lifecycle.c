@@ -89,9 +89,9 @@ static _Noreturn void be_rank(const request *asked, board *shared, int rank, int
         .victim = victim,
         .rounds = asked->rounds,
         .demo = asked->demo,
-        .test = {.type = &perf_types[BELAY_F32],
-                 .redop = &perf_redops[BELAY_SUM],
-                 .ranks = asked->ranks},
+        .test.operation = &perf_operations[PERF_ALLREDUCE],
+        .test.data = {&perf_types[BELAY_F32], &perf_redops[BELAY_SUM], .ranks = asked->ranks},
+        .test.rank = rank,
     };
     /* Opening the buffers also makes the CUDA context. */
     bool good = set_number_variable("BELAY_RANK", rank) &&

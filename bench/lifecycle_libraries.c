@@ -12,9 +12,9 @@ static bool create_belay(participant *self)
 
 static bool post_belay(participant *self)
 {
-    belay_status status =
-        belay_allreduce(self->opened.handle, self->memory.send, self->memory.recv, self->test.count,
-                        BELAY_F32, BELAY_SUM, &self->memory.opts, &self->last_post);
+    belay_status status = belay_allreduce(self->opened.handle, self->memory.send, self->memory.recv,
+                                          self->test.data.count, BELAY_F32, BELAY_SUM,
+                                          &self->memory.opts, &self->last_post);
     return status == BELAY_IN_PROGRESS || ends_well(self->opened.handle, status, &self->last_post);
 }
 
@@ -36,7 +36,7 @@ static bool prepare_nccl(participant *self)
 
 static bool create_nccl(participant *self)
 {
-    return nccl_open(self->board->id, self->rank, self->test.ranks, 0, &self->opened);
+    return nccl_open(self->board->id, self->rank, self->test.data.ranks, 0, &self->opened);
 }
 
 static bool post_nccl(participant *self)

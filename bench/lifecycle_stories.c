@@ -34,7 +34,7 @@ static void publish(participant *self, const char *figure, double value)
 {
     self->board->values[self->rank] = value;
     meet(self);
-    for (int rank = 0; rank < self->test.ranks; rank++)
+    for (int rank = 0; rank < self->test.data.ranks; rank++)
         if (rank != self->victim)
             value = fmax(value, self->board->values[rank]);
     if (self->rank == (self->victim == 0 ? 1 : 0) && !self->demo)
@@ -44,15 +44,14 @@ static void publish(participant *self, const char *figure, double value)
 
 static bool load(participant *self, size_t bytes)
 {
-    self->test.count = bytes / sizeof(float);
-    self->test.seed++;
-    return load_input(&self->test, self->rank, &self->memory) &&
-           clear_output(&self->test, &self->memory);
+    self->test.data.count = bytes / sizeof(float);
+    self->test.data.seed++;
+    return perf_prepare(&self->test, &self->memory);
 }
 
 static bool reduce(participant *self)
 {
-    return self->opened.allreduce(self->opened.handle, &self->test, &self->memory, 1);
+    return self->opened.run(self->opened.handle, &self->test, &self->memory, 1);
 }
 
 static bool is_right(const participant *self)
@@ -158,7 +157,7 @@ static bool measure_memory(participant *self)
     meet(self);
     publish(self, "host-memory", host_mib() - host_before);
     if (self->memory.device != PERF_ON_HOST)
-        publish(self, "gpu-memory", (device_mib(self) - device_before) / self->test.ranks);
+        publish(self, "gpu-memory", (device_mib(self) - device_before) / self->test.data.ranks);
     return finish(self);
 }
 
@@ -242,7 +241,7 @@ static int flood(participant *self)
     belay_token token;
     while (accepted < FLOOD_POSTS &&
            belay_allreduce(self->opened.handle, self->memory.send, self->memory.recv,
-                           self->test.count, BELAY_F32, BELAY_SUM, &self->memory.opts,
+                           self->test.data.count, BELAY_F32, BELAY_SUM, &self->memory.opts,
                            &token) == BELAY_IN_PROGRESS) {
         self->last_post = token;
         accepted++;

@@ -20,7 +20,9 @@
     X(ncclGetUniqueId)                                                                             \
     X(ncclCommInitRankConfig)                                                                      \
     X(ncclAllReduce)                                                                               \
-    X(ncclCommAbort)
+    X(ncclReduce)                                                                                  \
+    X(ncclReduceScatter) X(ncclAllGather) X(ncclBroadcast) X(ncclSend) X(ncclRecv)                 \
+        X(ncclGroupStart) X(ncclGroupEnd) X(ncclCommAbort)
 
 static struct {
 #define DECLARE(name) __typeof__(name) *name;
@@ -95,23 +97,67 @@ static void *guard(void *handle)
     return NULL;
 }
 
+/* An alltoall or a ring, as a group of sends and receives, the way that nccl-tests posts them. */
+static ncclResult_t post_exchange(ncclComm_t comm, const perf_case *test, const perf_memory *memory,
+                                  ncclDataType_t type)
+{
+    bool is_ring = test->operation->kind == PERF_SENDRECV;
+    size_t count = test->data.count;
+    cudaStream_t stream = memory->opts.stream;
+    ncclResult_t result = nccl.ncclGroupStart();
+    for (int i = 0; result == ncclSuccess && i < perf_output_segments(test); i++) {
+        size_t offset = i * perf_segment_bytes(test);
+        int to = is_ring ? (test->rank + 1) % test->data.ranks : i;
+        result = nccl.ncclSend((char *)memory->send + offset, count, type, to, comm, stream);
+        if (result == ncclSuccess)
+            result = nccl.ncclRecv((char *)memory->recv + offset, count, type,
+                                   perf_source(test, i).rank, comm, stream);
+    }
+    ncclResult_t ended = nccl.ncclGroupEnd();
+    return result == ncclSuccess ? ended : result;
+}
+
+static ncclResult_t post(ncclComm_t comm, const perf_case *test, const perf_memory *memory,
+                         ncclDataType_t type)
+{
+    const void *send = perf_send_buffer(test, memory);
+    void *recv = perf_recv_buffer(test, memory);
+    size_t count = test->data.count;
+    cudaStream_t stream = memory->opts.stream;
+    switch (test->operation->kind) {
+    case PERF_ALLREDUCE:
+        return nccl.ncclAllReduce(send, recv, count, type, ncclSum, comm, stream);
+    case PERF_REDUCE:
+        return nccl.ncclReduce(send, recv, count, type, ncclSum, test->root, comm, stream);
+    case PERF_REDUCE_SCATTER:
+        return nccl.ncclReduceScatter(send, recv, count, type, ncclSum, comm, stream);
+    case PERF_ALLGATHER:
+        return nccl.ncclAllGather(send, recv, count, type, comm, stream);
+    case PERF_BROADCAST:
+        return nccl.ncclBroadcast(send, recv, count, type, test->root, comm, stream);
+    case PERF_ALLTOALL:
+    case PERF_SENDRECV:
+        return post_exchange(comm, test, memory, type);
+    default:
+        cli_say("NCCL is not compared on %s", test->operation->name);
+        return ncclInvalidUsage;
+    }
+}
+
 bool nccl_post(void *handle, const perf_case *test, const perf_memory *memory)
 {
     guarded_comm *self = handle;
-    belay_dtype dtype = test->type->dtype;
+    belay_dtype dtype = test->data.type->dtype;
     if (dtype != BELAY_F32 && dtype != BELAY_BF16 && dtype != BELAY_F16) {
         cli_say("NCCL is compared on f32, f16 and bf16");
         return false;
     }
     ncclDataType_t narrow = dtype == BELAY_F16 ? ncclFloat16 : ncclBfloat16;
-    return !self->aborted && succeeded(nccl.ncclAllReduce(memory->send, memory->recv, test->count,
-                                                          dtype == BELAY_F32 ? ncclFloat32 : narrow,
-                                                          ncclSum, self->comm, memory->opts.stream),
-                                       "ncclAllReduce");
+    ncclDataType_t type = dtype == BELAY_F32 ? ncclFloat32 : narrow;
+    return !self->aborted && succeeded(post(self->comm, test, memory, type), test->operation->name);
 }
 
-static bool reduce_with_nccl(void *handle, const perf_case *test, const perf_memory *memory,
-                             int times)
+static bool run_nccl(void *handle, const perf_case *test, const perf_memory *memory, int times)
 {
     guarded_comm *self = handle;
     self->busy_since = seconds_now();
@@ -158,6 +204,6 @@ bool nccl_open(const unsigned char id[NCCL_ID_BYTES], int rank, int ranks, int b
         free(self);
         return false;
     }
-    *opened = (contender){self->name, self, reduce_with_nccl, close_nccl};
+    *opened = (contender){self->name, self, run_nccl, close_nccl};
     return true;
 }

@@ -12,7 +12,7 @@ bool nccl_make_id(unsigned char id[NCCL_ID_BYTES]);
 /* On the current GPU. blocks is minCTAs and maxCTAs; 0 leaves NCCL its own choice. */
 bool nccl_open(const unsigned char id[NCCL_ID_BYTES], int rank, int ranks, int blocks,
                contender *opened);
-/* Posts one allreduce and does not wait. */
+/* Posts one operation and does not wait. */
 bool nccl_post(void *handle, const perf_case *test, const perf_memory *memory);
 /* From any thread. Close it afterwards. */
 void nccl_abort(void *handle);

@@ -1,4 +1,4 @@
-/* The other library of an allreduce benchmark. Each program links one peer_*.c. */
+/* The other library of a comparison. Each program links one peer_*.c. */
 #pragma once
 
 #include "contender.h"
@@ -9,6 +9,7 @@ typedef struct peer_request {
     belay_comm *comm; /* for the rank and size, and to pass addresses round */
     const char *library;
     int blocks;
+    bool own_choice; /* of blocks, as well */
 } peer_request;
 
 /* Appends the peer in each of its configurations; rank 0 prints "version NAME NUMBER". Close what

@@ -1,4 +1,4 @@
-/* NCCL as the peer, twice: with as many blocks as Belay, and with its own choice. */
+/* NCCL as the peer: with as many blocks as Belay, and with its own choice. */
 #include "nccl_loader.h"
 #include "peer.h"
 
@@ -41,5 +41,6 @@ bool peer_open(const peer_request *request, contender *contenders, int *count)
     if (!nccl_load(path, belay_comm_rank(request->comm)))
         return false;
     return (!request->blocks || open_one(request->comm, request->blocks, contenders, count)) &&
-           (!own_choice_fits(request->comm) || open_one(request->comm, 0, contenders, count));
+           (!request->own_choice || !own_choice_fits(request->comm) ||
+            open_one(request->comm, 0, contenders, count));
 }

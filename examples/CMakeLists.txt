@@ -4,6 +4,9 @@ target_link_libraries(example_overlap PRIVATE belay::belay)
 add_executable(example_failure failure.c)
 target_link_libraries(example_failure PRIVATE belay::belay)
 
+add_executable(example_ring ring.c)
+target_link_libraries(example_ring PRIVATE belay::belay)
+
 if(BELAY_HAS_CUDA)
   add_executable(example_stream stream.c)
   target_link_libraries(example_stream PRIVATE belay::belay CUDA::cudart_static)

@@ -1,7 +1,8 @@
 # The belay tool. It uses the public headers only.
 
 # The benchmarks make and check their data with the same code as belay perf.
-add_library(belay_tool_parts STATIC cli.c perf_data.c perf_memory.c)
+add_library(belay_tool_parts STATIC cli.c perf_data.c perf_memory.c perf_operation.c
+            perf_trial.c)
 target_include_directories(belay_tool_parts PUBLIC .)
 target_link_libraries(belay_tool_parts PUBLIC belay::belay m)
 if(BELAY_HAS_CUDA)
@@ -10,7 +11,7 @@ if(BELAY_HAS_CUDA)
 endif()
 
 add_library(belay_tool_commands OBJECT main.c info.c run.c run_keeper.c run_relay.c
-            perf.c perf_plan.c perf_report.c)
+            perf.c perf_graph.c perf_plan.c perf_report.c)
 target_link_libraries(belay_tool_commands PUBLIC belay_tool_parts)
 
 add_executable(belay_tool)

@@ -17,7 +17,7 @@ static const struct command {
 } commands[] = {
     {"run", run_command, "start the ranks of a job on this machine"},
     {"info", info_command, "show GPUs, NICs, transports and options"},
-    {"perf", perf_command, "time collectives and check their results"},
+    {"perf", perf_command, "time operations and check their results"},
 };
 
 static void print_help(FILE *to)

@@ -1,6 +1,6 @@
-/* belay perf: one rank of a job that times a collective and checks its results. */
+/* belay perf: one rank of a job that times operations and checks their results. */
 #include "cli.h"
-#include "perf_memory.h"
+#include "perf_graph.h"
 #include "perf_plan.h"
 #include "perf_report.h"
 
@@ -8,26 +8,30 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+#include <sys/param.h>
 
 typedef struct tester {
     const perf_plan *plan;
+    perf_job job;
     belay_comm *comm;
     perf_memory memory;
     perf_report report;
-    unsigned seed;
+    perf_case test;
     uint64_t wrong;
     belay_status status; /* why it stopped early; the cause has been printed */
 } tester;
 
+/* For a status whose cause has been printed. */
+static bool goes_on(tester *self, belay_status status)
+{
+    if (status < 0 && self->status == BELAY_OK)
+        self->status = status;
+    return status >= 0;
+}
+
 static bool is_good(tester *self, belay_status status)
 {
-    if (status >= 0)
-        return true;
-    const belay_failure *failure = self->comm ? belay_comm_failure(self->comm) : NULL;
-    cli_say("%s: %s", belay_status_name(status), failure ? failure->message : belay_last_error());
-    self->status = status;
-    return false;
+    return goes_on(self, perf_explain(self->comm, status));
 }
 
 static bool ends_well(tester *self, belay_token token)
@@ -35,91 +39,67 @@ static bool ends_well(tester *self, belay_token token)
     return is_good(self, belay_wait(token, BELAY_FOREVER));
 }
 
-static bool copy(tester *self, void *to, const void *from, const perf_case *test)
+static bool prepare(tester *self)
 {
-    if (perf_memory_copy(&self->memory, to, from, test->count * test->type->bytes))
-        return true;
-    self->status = BELAY_ERR_DEVICE;
-    return false;
+    self->test.data.seed++;
+    return perf_prepare(&self->test, &self->memory) || goes_on(self, BELAY_ERR_DEVICE);
 }
 
-/* A stream keeps its operations in order, so they are posted back to back. Host buffers belong to
- * one operation at a time. */
-static bool run_operations(tester *self, const perf_case *test, bool in_place, int count)
+/* Leaves *graph NULL unless the plan asks for graphs. */
+static bool capture(tester *self, int times, perf_graph **graph)
 {
-    const perf_memory *memory = &self->memory;
-    const void *send = in_place ? memory->recv : memory->send;
-    belay_token last = 0;
-    for (int posted = 0; posted < count;) {
-        belay_token token;
-        belay_status status = self->plan->operation->post(self->comm, test, send, memory->recv,
-                                                          &memory->opts, &token);
-        if (status != BELAY_ERR_AGAIN) {
-            if (!is_good(self, status))
-                return false;
-            last = token;
-            posted++;
-        }
-        bool must_wait =
-            status == BELAY_ERR_AGAIN || posted == count || memory->device == PERF_ON_HOST;
-        if (must_wait && last && !ends_well(self, last))
-            return false;
-    }
-    if (perf_memory_wait(memory))
-        return true;
-    self->status = BELAY_ERR_DEVICE;
-    return false;
+    return !self->plan->graph_launches ||
+           goes_on(self, perf_graph_capture(self->comm, &self->test, &self->memory, times, graph));
 }
 
-/* Makes new inputs. An output that is never written holds no right value. */
-static bool prepare(tester *self, perf_case *test, bool in_place)
+/* Launches the graph, or without one posts the operation, so many times, and waits. */
+static bool run(tester *self, perf_graph *graph, int times)
 {
-    const perf_memory *memory = &self->memory;
-    if (!in_place) {
-        memset(memory->scratch, 0, test->count * test->type->bytes);
-        if (!copy(self, memory->recv, memory->scratch, test))
-            return false;
-    }
-    test->seed = ++self->seed;
-    perf_fill_input(test, belay_comm_rank(self->comm), memory->scratch);
-    return copy(self, in_place ? memory->recv : memory->send, memory->scratch, test);
+    if (graph)
+        return goes_on(self, perf_graph_replay(self->comm, graph, &self->memory, times));
+    return goes_on(self, perf_post_all(self->comm, &self->test, &self->memory, times)) &&
+           goes_on(self, perf_await(self->comm, &self->memory));
 }
 
-static bool time_operations(tester *self, perf_case *test, bool in_place, double *seconds)
+static bool meet(tester *self)
 {
-    if (!prepare(self, test, in_place) ||
-        !run_operations(self, test, in_place, self->plan->warmups))
-        return false;
     belay_token token;
     belay_barrier(self->comm, NULL, &token);
-    if (!ends_well(self, token))
-        return false;
+    return ends_well(self, token);
+}
 
+static bool time_operations(tester *self, double *seconds)
+{
+    const perf_plan *plan = self->plan;
+    perf_graph *graph = NULL;
+    /* A graph's first launch also uploads it. */
+    bool good = prepare(self) && run(self, NULL, plan->warmups) &&
+                capture(self, plan->iterations, &graph) && (!graph || run(self, graph, 1)) &&
+                meet(self);
     double start = seconds_now();
-    if (!run_operations(self, test, in_place, self->plan->iterations))
-        return false;
-    *seconds = (seconds_now() - start) / self->plan->iterations;
-    return true;
+    good = good && run(self, graph, graph ? plan->graph_launches : plan->iterations);
+    *seconds = (seconds_now() - start) / plan->iterations / MAX(1, plan->graph_launches);
+    perf_graph_free(graph);
+    return good;
 }
 
-static bool check_operations(tester *self, perf_case *test, bool in_place, uint64_t *wrong)
+static bool check_operations(tester *self, uint64_t *wrong)
 {
-    const perf_memory *memory = &self->memory;
-    for (int i = 0; i < self->plan->checks; i++) {
-        if (!prepare(self, test, in_place) || !run_operations(self, test, in_place, 1) ||
-            !copy(self, memory->scratch, memory->recv, test))
-            return false;
-        *wrong += self->plan->operation->count_wrong(test, memory->scratch);
-    }
-    return true;
+    perf_graph *graph = NULL;
+    bool good = !self->plan->checks || capture(self, 1, &graph);
+    for (int i = 0; good && i < self->plan->checks; i++)
+        good = prepare(self) && run(self, graph, 1) &&
+               (perf_check(&self->test, &self->memory, wrong) || goes_on(self, BELAY_ERR_DEVICE));
+    perf_graph_free(graph);
+    return good;
 }
 
-static bool measure(tester *self, perf_case *test, bool in_place, perf_result *result)
+static bool measure(tester *self, bool in_place, perf_result *result)
 {
+    self->test.in_place = in_place;
     double seconds;
     uint64_t wrong = 0;
-    if (!time_operations(self, test, in_place, &seconds) ||
-        !check_operations(self, test, in_place, &wrong))
+    if (!time_operations(self, &seconds) || !check_operations(self, &wrong))
         return false;
 
     double totals[] = {seconds, (double)wrong};
@@ -130,34 +110,68 @@ static bool measure(tester *self, perf_case *test, bool in_place, perf_result *r
     /* The total came through the library under test: it must not hide what this rank saw. */
     if (totals[1] > (double)wrong && totals[1] < 0x1p63)
         wrong = (uint64_t)totals[1];
-    *result = (perf_result){.seconds = totals[0] / test->ranks, .wrong = wrong};
+    *result = (perf_result){.seconds = totals[0] / self->job.ranks, .wrong = wrong};
     self->wrong += wrong;
     return true;
 }
 
-static bool measure_sizes(tester *self, const perf_type *type, const perf_redop *redop)
+static bool measure_sizes(tester *self)
 {
     const perf_plan *plan = self->plan;
-    perf_case test = {.type = type, .redop = redop, .ranks = belay_comm_size(self->comm)};
-    for (size_t bytes = plan->least_bytes; bytes <= plan->most_bytes;
+    const perf_operation *operation = self->test.operation;
+    size_t most = operation->origin == FROM_NOWHERE ? plan->least_bytes : plan->most_bytes;
+    for (size_t bytes = plan->least_bytes; bytes <= most;
          bytes = perf_plan_next_size(plan, bytes)) {
-        test.count = bytes / type->bytes;
-        perf_result results[2];
-        if (!measure(self, &test, false, &results[0]) || !measure(self, &test, true, &results[1]))
+        perf_set_size(&self->test, bytes);
+        perf_result results[2] = {0};
+        if (!measure(self, false, &results[0]) ||
+            (operation->has_in_place_form && !measure(self, true, &results[1])))
             return false;
-        if (belay_comm_rank(self->comm) == 0)
-            perf_report_row(&self->report, &test, results);
+        if (self->test.rank == 0)
+            perf_report_row(&self->report, &self->test, results);
     }
     return true;
 }
 
+static bool measure_roots(tester *self)
+{
+    int asked = perf_has_root(self->test.operation) ? self->plan->root : 0;
+    int last = asked == PERF_ALL_RANKS ? self->job.ranks - 1 : asked;
+    for (self->test.root = MAX(asked, 0); self->test.root <= last; self->test.root++)
+        if (!measure_sizes(self))
+            return false;
+    return true;
+}
+
+static void measure_operation(tester *self)
+{
+    for (int type = 0; type < PERF_TYPE_COUNT; type++) {
+        for (int redop = 0; redop < PERF_REDOP_COUNT; redop++) {
+            self->test.data.type = &perf_types[type];
+            self->test.data.redop = &perf_redops[redop];
+            if (perf_plan_has(self->plan, self->test.operation, type, redop) &&
+                !measure_roots(self))
+                return;
+        }
+    }
+}
+
+/* After a failed start this still prints one report, which says so. */
 static void measure_all(tester *self)
 {
-    for (int type = 0; type < PERF_TYPE_COUNT; type++)
-        for (int redop = 0; redop < PERF_REDOP_COUNT; redop++)
-            if (perf_plan_has(self->plan, type, redop) &&
-                !measure_sizes(self, &perf_types[type], &perf_redops[redop]))
-                return;
+    for (int kind = 0; kind < PERF_KIND_COUNT; kind++) {
+        if (!(self->plan->operations >> kind & 1))
+            continue;
+        self->test.operation = &perf_operations[kind];
+        if (self->test.rank == 0)
+            perf_report_begin(&self->report, self->plan, &self->job, self->test.operation);
+        if (self->status == BELAY_OK)
+            measure_operation(self);
+        if (self->test.rank == 0)
+            perf_report_end(&self->report, self->status);
+        if (self->status != BELAY_OK)
+            return;
+    }
 }
 
 static long local_rank(void)
@@ -172,48 +186,59 @@ static long local_rank(void)
     return 0;
 }
 
-/* Sets the option `device` from the flags, and gives what it then is. */
-static belay_status choose_device(const perf_plan *plan, belay_config *config, int *device)
+static belay_status set_device_by_local_rank(belay_config *config)
 {
-    char text[64];
-    const char *choice = plan->device;
-    if (!choice && plan->gpu_by_local_rank) {
-        belay_device_info gpu = {.size = sizeof gpu};
-        int count = 0;
-        belay_status status;
-        while ((status = belay_get_device_info(count, &gpu)) == BELAY_OK)
-            count++;
-        if (count == 0)
-            return status;
-        snprintf(text, sizeof text, "%ld", local_rank() % count);
-        choice = text;
-    }
-
-    belay_status status = choice ? belay_config_set(config, "device", choice) : BELAY_OK;
-    if (status == BELAY_OK)
-        status = belay_config_get(config, "device", text, sizeof text);
-    if (status == BELAY_OK)
-        *device = isdigit((unsigned char)text[0]) ? (int)strtol(text, NULL, 10) : PERF_ON_HOST;
-    return status;
+    belay_device_info gpu = {.size = sizeof gpu};
+    int count = 0;
+    belay_status status;
+    while ((status = belay_get_device_info(count, &gpu)) == BELAY_OK)
+        count++;
+    if (count == 0)
+        return status;
+    char ordinal[24];
+    snprintf(ordinal, sizeof ordinal, "%ld", local_rank() % count);
+    return belay_config_set(config, "device", ordinal);
 }
 
-static void run_rank(tester *self, const belay_config *config, int device)
+/* Sets options from the flags, and reads what they then are. */
+static bool configure(tester *self, belay_config *config)
+{
+    const perf_plan *plan = self->plan;
+    perf_job *job = &self->job;
+    char device[24];
+    /* It waits for its stream, which must therefore run on after a failure. */
+    if (!is_good(self, belay_config_set(config, "on_failure", "release")) ||
+        (plan->gpu_by_local_rank && !is_good(self, set_device_by_local_rank(config))) ||
+        (plan->device && !is_good(self, belay_config_set(config, "device", plan->device))) ||
+        (plan->engine && !is_good(self, belay_config_set(config, "gpu_engine", plan->engine))) ||
+        !is_good(self, belay_config_get(config, "device", device, sizeof device)))
+        return false;
+
+    if (isdigit((unsigned char)device[0])) {
+        job->device = (int)strtol(device, NULL, 10);
+        return is_good(self,
+                       belay_config_get(config, "gpu_engine", job->engine, sizeof job->engine));
+    }
+    job->device = PERF_ON_HOST;
+    if (!plan->graph_launches && !plan->engine)
+        return true;
+    cli_say("%s needs a GPU: add --device 0", plan->engine ? "--engine" : "-G");
+    return goes_on(self, BELAY_ERR_INVALID);
+}
+
+static void run_rank(tester *self, const belay_config *config)
 {
     belay_token token;
     if (!is_good(self, belay_comm_create(config, &self->comm, NULL, &token)))
         return;
+    self->test.rank = belay_comm_rank(self->comm);
+    self->test.data.ranks = self->job.ranks = belay_comm_size(self->comm);
 
-    bool prints = belay_comm_rank(self->comm) == 0;
-    if (prints)
-        perf_report_begin(&self->report, self->plan, belay_comm_size(self->comm), device);
     /* The buffers come second, so that the peers learn of it if they cannot be had. */
-    bool is_connected = ends_well(self, token);
-    if (is_connected && perf_memory_open(&self->memory, device, self->plan->most_bytes))
-        measure_all(self);
-    else if (is_connected)
+    if (ends_well(self, token) &&
+        !perf_memory_open(&self->memory, self->job.device, self->plan->most_bytes))
         self->status = BELAY_ERR_NO_MEMORY;
-    if (prints)
-        perf_report_end(&self->report, self->status, self->wrong);
+    measure_all(self);
 
     if (self->status != BELAY_OK) {
         belay_comm_abort(self->comm, "belay perf cannot go on", NULL, &token);
@@ -236,13 +261,12 @@ int perf_command(int argc, char **argv)
 
     tester self = {.plan = &plan};
     belay_config *config = belay_config_new();
-    int device = PERF_ON_HOST;
     if (!config) {
         cli_say("out of memory");
         return EXIT_FAILURE;
     }
-    if (is_good(&self, choose_device(&plan, config, &device)))
-        run_rank(&self, config, device);
+    if (configure(&self, config))
+        run_rank(&self, config);
     belay_config_free(config);
 
     if (self.wrong)

@@ -36,29 +36,32 @@ static void close_device(perf_memory *memory)
     cudaStreamDestroy(memory->opts.stream);
 }
 
-bool perf_memory_wait(const perf_memory *memory)
+static bool wait_for_device(const perf_memory *memory)
 {
-    return memory->device == PERF_ON_HOST ||
-           succeeded(memory, cudaStreamSynchronize(memory->opts.stream), "wait for");
+    return succeeded(memory, cudaStreamSynchronize(memory->opts.stream), "wait for");
 }
 
-bool perf_memory_copy(const perf_memory *memory, void *to, const void *from, size_t bytes)
+/* Without `from` it zeroes. */
+static bool write_in_order(const perf_memory *memory, void *to, const void *from, size_t bytes)
 {
-    if (memory->device == PERF_ON_HOST) {
-        memcpy(to, from, bytes);
-        return true;
-    }
-    cudaError_t error = cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, memory->opts.stream);
-    return succeeded(memory, error, "copy to or from") && perf_memory_wait(memory);
+    cudaStream_t stream = memory->opts.stream;
+    cudaError_t error = from ? cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream)
+                             : cudaMemsetAsync(to, 0, bytes, stream);
+    return succeeded(memory, error, "copy to or from");
 }
 
 #else
 
+static bool refuse_device(const perf_memory *memory)
+{
+    cli_say("cannot use GPU %d: this build has no CUDA", memory->device);
+    return false;
+}
+
 static bool open_device(perf_memory *memory, size_t bytes)
 {
     (void)bytes;
-    cli_say("cannot use GPU %d: this build has no CUDA", memory->device);
-    return false;
+    return refuse_device(memory);
 }
 
 static void close_device(perf_memory *memory)
@@ -66,20 +69,39 @@ static void close_device(perf_memory *memory)
     (void)memory;
 }
 
+static bool wait_for_device(const perf_memory *memory)
+{
+    return refuse_device(memory);
+}
+
+static bool write_in_order(const perf_memory *memory, void *to, const void *from, size_t bytes)
+{
+    (void)to, (void)from, (void)bytes;
+    return refuse_device(memory);
+}
+
+#endif
+
 bool perf_memory_wait(const perf_memory *memory)
 {
-    (void)memory;
-    return true;
+    return memory->device == PERF_ON_HOST || wait_for_device(memory);
 }
 
 bool perf_memory_copy(const perf_memory *memory, void *to, const void *from, size_t bytes)
 {
-    (void)memory;
+    if (memory->device != PERF_ON_HOST)
+        return write_in_order(memory, to, from, bytes) && wait_for_device(memory);
     memcpy(to, from, bytes);
     return true;
 }
 
-#endif
+bool perf_memory_clear(const perf_memory *memory, void *buffer, size_t bytes)
+{
+    if (memory->device != PERF_ON_HOST)
+        return write_in_order(memory, buffer, NULL, bytes);
+    memset(buffer, 0, bytes);
+    return true;
+}
 
 static bool allocate(void **buffer, size_t bytes)
 {

@@ -21,5 +21,7 @@ void perf_memory_close(perf_memory *memory);
 
 /* Copies between any two of the three buffers, and waits for the copy. */
 bool perf_memory_copy(const perf_memory *memory, void *to, const void *from, size_t bytes);
+/* Zeroes a part of send or recv, in stream order. */
+bool perf_memory_clear(const perf_memory *memory, void *buffer, size_t bytes);
 /* Waits until the stream, if there is one, is idle. */
 bool perf_memory_wait(const perf_memory *memory);

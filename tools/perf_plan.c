@@ -12,10 +12,12 @@
 #define DEFAULT_MOST_BYTES ((size_t)32 << 20)
 
 const char perf_help[] =
-    "Usage: belay perf [allreduce] [FLAG...]\n"
+    "Usage: belay perf [OPERATION...] [FLAG...]\n"
     "       belay run -n 4 -- belay perf -b 8 -e 256M -f 4\n\n"
-    "Times a collective, out of place and in place, and checks its results. Start one\n"
+    "Times operations, out of place and in place, and checks their results. Start one\n"
     "process per rank, with any launcher. Exits with 1 on a wrong result or a failure.\n\n"
+    "Operations: allreduce (the default), reduce, reduce_scatter, allgather, gather,\n"
+    "scatter, broadcast, alltoall, alltoallv, sendrecv, barrier; or all.\n\n"
     "  -b, --minbytes SIZE    the first size, such as 8, 1K, 256M or 1GiB (8)\n"
     "  -e, --maxbytes SIZE    the last size (32M)\n"
     "  -f, --stepfactor N     multiply the size by N at each step (2)\n"
@@ -24,44 +26,32 @@ const char perf_help[] =
     "  -w, --warmup_iters N   untimed operations before them (5)\n"
     "  -c, --check N          checked operations after them, on new data (1)\n"
     "  -d, --datatype TYPE    int8, uint8, int32, uint32, int64, uint64, half, float,\n"
-    "                         double, bfloat16; or i8, f32, bf16...; or all (float)\n"
-    "  -o, --op OPERATOR      sum, prod, max, min, avg or all (sum)\n"
+    "                         double, bfloat16, f8e4m3, f8e5m2; or i8, f32, bf16...;\n"
+    "                         or all (float)\n"
+    "  -o, --op OPERATOR      sum, prod, max, min, avg, mulsum or all (sum)\n"
+    "  -r, --root RANK        the root, or all (0)\n"
     "      --device N         use buffers on this GPU (BELAY_DEVICE, else the host)\n"
     "  -g, --ngpus 1          use one GPU per rank, picked by its local rank\n"
-    "      --json             print one JSON object in place of the table\n"
+    "  -G, --cudagraph N      capture the timed operations, and launch the graph N times\n"
+    "      --engine ENGINE    kernel, copy or auto (BELAY_GPU_ENGINE)\n"
+    "      --json             print a line of JSON in place of each table\n"
     "  -h, --help             show this\n";
-
-static belay_status post_allreduce(belay_comm *comm, const perf_case *test, const void *send,
-                                   void *recv, const belay_opts *opts, belay_token *token)
-{
-    return belay_allreduce(comm, send, recv, test->count, test->type->dtype, test->redop->redop,
-                           opts, token);
-}
-
-static double allreduce_bus_factor(int ranks)
-{
-    return 2.0 * (ranks - 1) / ranks;
-}
-
-static const perf_operation operations[] = {
-    {"allreduce", "all_reduce", post_allreduce, perf_count_wrong_reductions, allreduce_bus_factor},
-};
 
 static bool is(const char *word, const char *name)
 {
     return strcasecmp(word, name) == 0;
 }
 
-static bool read_operation(const char *word, perf_plan *plan)
+static bool add_operation(const char *word, unsigned *operations)
 {
-    for (size_t i = 0; i < COUNT_OF(operations); i++) {
-        if (is(word, operations[i].name) || is(word, operations[i].other_name)) {
-            plan->operation = &operations[i];
-            return true;
-        }
+    if (is(word, "all")) {
+        *operations = (1U << PERF_KIND_COUNT) - 1;
+        return true;
     }
-    cli_say("no operation \"%s\"", word);
-    return false;
+    const perf_operation *operation = perf_find_operation(word);
+    if (operation)
+        *operations |= 1U << operation->kind;
+    return operation != NULL;
 }
 
 static bool read_types(const char *word, unsigned *types)
@@ -82,7 +72,7 @@ static bool read_redops(const char *word, unsigned *redops)
 {
     *redops = 0;
     for (int i = 0; i < PERF_REDOP_COUNT; i++)
-        if (is(word, "all") || is(word, perf_redops[i].name))
+        if (is(word, "all") || is(word, perf_redops[i].name) || is(word, perf_redops[i].long_name))
             *redops |= 1U << i;
     if (!*redops)
         cli_say("-o: \"%s\" is not an operator such as sum, prod, max, min, avg or all", word);
@@ -121,6 +111,14 @@ static bool read_flag(int flag, perf_plan *plan)
         return read_types(cli_trim(optarg), &plan->types);
     case 'o':
         return read_redops(cli_trim(optarg), &plan->redops);
+    case 'r':
+        plan->root = PERF_ALL_RANKS;
+        return is(cli_trim(optarg), "all") || cli_read_int("-r", optarg, 0, 1 << 24, &plan->root);
+    case 'G':
+        return cli_read_int("-G", optarg, 0, INT_MAX, &plan->graph_launches);
+    case 'E':
+        plan->engine = optarg;
+        return true;
     case 'g':
         return read_gpu_count(optarg, plan);
     case 'D':
@@ -162,16 +160,6 @@ static bool settle_sizes(perf_plan *plan)
     return true;
 }
 
-static bool has_any_case(const perf_plan *plan)
-{
-    for (int type = 0; type < PERF_TYPE_COUNT; type++)
-        for (int redop = 0; redop < PERF_REDOP_COUNT; redop++)
-            if (perf_plan_has(plan, type, redop))
-                return true;
-    cli_say("-o avg needs a floating-point type");
-    return false;
-}
-
 bool perf_plan_read(int argc, char **argv, perf_plan *plan)
 {
     static const struct option flags[] = {
@@ -184,6 +172,9 @@ bool perf_plan_read(int argc, char **argv, perf_plan *plan)
         {"check", required_argument, NULL, 'c'},
         {"datatype", required_argument, NULL, 'd'},
         {"op", required_argument, NULL, 'o'},
+        {"root", required_argument, NULL, 'r'},
+        {"cudagraph", required_argument, NULL, 'G'},
+        {"engine", required_argument, NULL, 'E'},
         {"ngpus", required_argument, NULL, 'g'},
         {"device", required_argument, NULL, 'D'},
         {"json", no_argument, NULL, 'J'},
@@ -191,7 +182,6 @@ bool perf_plan_read(int argc, char **argv, perf_plan *plan)
         {0},
     };
     *plan = (perf_plan){
-        .operation = &operations[0],
         .least_bytes = UNSET,
         .most_bytes = UNSET,
         .step_bytes = UNSET,
@@ -202,16 +192,16 @@ bool perf_plan_read(int argc, char **argv, perf_plan *plan)
     read_types("float", &plan->types);
     read_redops("sum", &plan->redops);
 
-    for (int flag; (flag = getopt_long(argc, argv, "b:e:f:i:n:w:c:d:o:g:h", flags, NULL)) != -1;)
+    for (int flag;
+         (flag = getopt_long(argc, argv, "b:e:f:i:n:w:c:d:o:r:g:G:h", flags, NULL)) != -1;)
         if (!read_flag(flag, plan))
             return false;
-    if (optind < argc && !read_operation(cli_trim(argv[optind++]), plan))
-        return false;
-    if (optind < argc) {
-        cli_say("unexpected argument \"%s\"", argv[optind]);
-        return false;
-    }
-    return settle_sizes(plan) && has_any_case(plan);
+    for (; optind < argc; optind++)
+        if (!add_operation(cli_trim(argv[optind]), &plan->operations))
+            return false;
+    if (!plan->operations)
+        plan->operations = 1U << PERF_ALLREDUCE;
+    return settle_sizes(plan);
 }
 
 size_t perf_plan_next_size(const perf_plan *plan, size_t bytes)
@@ -221,8 +211,9 @@ size_t perf_plan_next_size(const perf_plan *plan, size_t bytes)
     return bytes ? bytes * (size_t)plan->step_factor : 1;
 }
 
-bool perf_plan_has(const perf_plan *plan, int type, int redop)
+bool perf_plan_has(const perf_plan *plan, const perf_operation *operation, int type, int redop)
 {
-    bool is_defined = perf_types[type].is_float || perf_redops[redop].redop != BELAY_AVG;
-    return is_defined && (plan->types >> type & 1) && (plan->redops >> redop & 1);
+    unsigned types = operation->origin == FROM_NOWHERE ? 1U << BELAY_F32 : plan->types;
+    unsigned redops = operation->origin == FROM_ALL ? plan->redops : 1U << BELAY_SUM;
+    return (types >> type & 1) && (redops >> redop & 1);
 }

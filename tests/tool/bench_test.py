@@ -10,12 +10,17 @@ NUMBER = r" +\d+\.\d+"
 
 
 class Bench(ToolTest):
-    def test_allreduce_beside_mpi(self) -> None:
-        is_built = (BUILD / "bin" / "bench_allreduce_mpi").exists()
+    def test_beside_mpi(self) -> None:
+        is_built = (BUILD / "bin" / "bench_beside_mpi").exists()
         self.require(is_built and shutil.which("mpirun"), "Open MPI")
         text = self.call(*RUN, "host", "host-tcp", "--ranks=2", "--sizes=16M", "--rounds=1").stdout
         for way in ("shared memory", "TCP"):
-            self.assertRegex(text, f"{way}, 2 ranks.*\n.*\nf32 +16 MiB({NUMBER})+ +1  (met|MISSED)")
+            self.assertRegex(
+                text, f"{way}, 2 ranks.*\n.*\nallreduce +f32 +16 MiB({NUMBER})+ +1  (met|MISSED)"
+            )
+
+        text = self.call(*RUN, "host-ops", "--ranks=3", "--sizes=8,64K", "--rounds=1").stdout
+        self.assertEqual(text.count(" f32 "), 8 * 2)
 
     def test_the_life_of_a_communicator(self) -> None:
         parts = ("kill", "abort", "create", "footprint")

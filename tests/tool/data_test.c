@@ -1,6 +1,6 @@
 #include "cli.h"
 #include "harness/check.h"
-#include "perf_data.h"
+#include "perf_operation.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -40,14 +40,16 @@ TEST(the_tables_are_in_the_order_of_the_constants)
         expect_equal(perf_types[i].dtype, i);
     for (int i = 0; i < PERF_REDOP_COUNT; i++)
         expect_equal(perf_redops[i].redop, i);
+    for (int i = 0; i < PERF_KIND_COUNT; i++)
+        expect_equal(perf_operations[i].kind, i);
 }
 
-static void sum_floats(const perf_case *test, int ranks, float *sum)
+static void sum_floats(const perf_data *test, int ranks, float *sum)
 {
     static float input[COUNT];
     memset(sum, 0, sizeof input);
     for (int rank = 0; rank < ranks; rank++) {
-        perf_fill_input(test, rank, input);
+        perf_fill(test, (perf_segment){rank, 0}, input);
         for (int i = 0; i < COUNT; i++)
             sum[i] += input[i];
     }
@@ -56,22 +58,24 @@ static void sum_floats(const perf_case *test, int ranks, float *sum)
 TEST(the_check_passes_a_right_sum_and_no_other)
 {
     static float sum[COUNT];
-    perf_case test = {&perf_types[BELAY_F32], &perf_redops[BELAY_SUM], COUNT, 3, 1};
+    perf_data test = {&perf_types[BELAY_F32], &perf_redops[BELAY_SUM], COUNT, 3, 1};
+    perf_segment reduced = {PERF_ALL_RANKS, 0};
     sum_floats(&test, 3, sum);
-    expect_equal(perf_count_wrong_reductions(&test, sum), 0);
+    expect_equal(perf_count_wrong(&test, reduced, sum), 0);
+    expect(perf_count_wrong(&test, (perf_segment){PERF_ALL_RANKS, 1}, sum) > COUNT * 9 / 10);
 
     sum[0] += 1;
     sum[COUNT - 1] += 1;
-    expect_equal(perf_count_wrong_reductions(&test, sum), 2);
+    expect_equal(perf_count_wrong(&test, reduced, sum), 2);
 
     sum_floats(&test, 2, sum);
-    expect_equal(perf_count_wrong_reductions(&test, sum), COUNT);
+    expect_equal(perf_count_wrong(&test, reduced, sum), COUNT);
 
     sum_floats(&test, 3, sum);
     memcpy(sum + 8192, sum, 1024 * sizeof(float));
-    expect(perf_count_wrong_reductions(&test, sum) > 900);
+    expect(perf_count_wrong(&test, reduced, sum) > 900);
 
     sum_floats(&test, 3, sum);
     test.seed++;
-    expect(perf_count_wrong_reductions(&test, sum) > COUNT * 9 / 10);
+    expect(perf_count_wrong(&test, reduced, sum) > COUNT * 9 / 10);
 }

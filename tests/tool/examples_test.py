@@ -18,6 +18,13 @@ class Examples(ToolTest):
         result = self.call(BELAY, "run", "-n", 4, BUILD / "bin" / "example_overlap")
         self.assertEqual(result.stdout.count("the sum is 10;"), 4)
 
+    def test_ring(self) -> None:
+        result = self.call(BELAY, "run", "-n", 3, BUILD / "bin" / "example_ring")
+        self.assertEqual(
+            sorted(result.stdout.splitlines()),
+            [f"[{rank}] sent {100 + rank}, received {100 + (rank + 2) % 3}" for rank in range(3)],
+        )
+
     def test_failure(self) -> None:
         self.expect_survivors_to_name_the_last_rank("example_failure")
 

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from typing import Any
 
 from support import BELAY, BUILD, QUICK_PERF, Process, ToolTest, Word, has_gpu, main
 
@@ -20,11 +21,26 @@ class Perf(ToolTest):
     def sizes(self, *flags: Word) -> list[int]:
         return [int(row[0]) for row in rows_of(self.call(BELAY, "perf", *FEW, *flags).stdout)]
 
-    def check_everything(self, *flags: Word) -> None:
+    def reports(self, ranks: int, *flags: Word) -> dict[str, Any]:
+        """The rows of each operation, all of them right."""
+        output = self.expect(0, self.job(ranks, BELAY, "perf", *FEW, "--json", *flags)).stdout
+        reports = [self.expect_checked_job(ranks, line) for line in output.splitlines()]
+        return {report["operation"]: report["results"] for report in reports}
+
+    def check_every_type(self, *flags: Word) -> None:
         sizes = ("-b", 8, "-e", "80K", "-f", 10007)
-        job = self.job(3, BELAY, "perf", *sizes, *FEW, "-d", "all", "-o", "all", "--json", *flags)
-        results = self.expect_checked_job(3, self.expect(0, job).stdout)["results"]
-        self.assertEqual(len({(row["type"], row["redop"]) for row in results}), 10 * 4 + 4)
+        rows = self.reports(3, *sizes, "-d", "all", "-o", "all", *flags)["allreduce"]
+        self.assertEqual(len({(row["type"], row["redop"]) for row in rows}), 12 * 6)
+
+    def check_every_operation(self, *flags: Word) -> None:
+        sizes = ("-b", 8, "-e", "200K", "-f", 150)
+        reports = self.reports(3, "all", *sizes, "-r", "all", "-o", "mulsum", *flags)
+        self.assertEqual(len(reports), 11)
+        for name, rows in reports.items():
+            rooted = name in ("reduce", "gather", "scatter", "broadcast")
+            self.assertEqual({row["root"] for row in rows}, {0, 1, 2} if rooted else {-1})
+            self.assertEqual(rows[0]["redop"], "mulsum" if "reduce" in name else "none")
+            self.assertEqual(rows[0]["in_place"] is None, name in ("sendrecv", "barrier"))
 
     def test_the_table_has_the_columns_of_nccl_tests(self) -> None:
         job = self.job(4, BELAY, "perf", "-b", "1K", "-e", "1M", "-f", 32, "-n", 2, "-w", 1)
@@ -36,20 +52,31 @@ class Perf(ToolTest):
             [(f"{n}", f"{n // 4}", "float", "sum", "-1", "0", "0") for n in (1024, 32768, 1 << 20)],
         )
 
-    def test_bandwidths_follow_from_the_time(self) -> None:
-        output = self.expect(0, self.job(4, BELAY, *QUICK_PERF)).stdout
-        (row,) = self.expect_checked_job(4, output)["results"]
-        for place in (row["out_of_place"], row["in_place"]):
-            self.assertAlmostEqual(place["algbw"] * place["time_us"] * 1000 / 4096, 1, delta=0.01)
-            self.assertAlmostEqual(place["busbw"] / place["algbw"], 1.5, delta=0.01)
+    def test_counts_and_bandwidths_follow_nccl_tests(self) -> None:
+        expected = {"allreduce": (1024, 1.5)}
+        expected |= dict.fromkeys(("reduce", "broadcast", "sendrecv"), (1024, 1))
+        parted = ("reduce_scatter", "allgather", "gather", "scatter", "alltoall", "alltoallv")
+        expected |= dict.fromkeys(parted, (256, 0.75))
+        reports = self.reports(4, *expected, "-b", "4K", "-e", "4K")
+        for name, (count, bus_factor) in expected.items():
+            (row,) = reports[name]
+            self.assertEqual((row["size"], row["count"]), (4096, count))
+            timed = row["out_of_place"]
+            self.assertAlmostEqual(timed["algbw"] * timed["time_us"] * 1000 / 4096, 1, delta=0.01)
+            self.assertAlmostEqual(timed["busbw"] / timed["algbw"], bus_factor, delta=0.01)
 
     def test_every_type_and_operator_is_right(self) -> None:
-        self.check_everything()
+        self.check_every_type()
 
-    def test_every_type_and_operator_is_right_on_the_gpu(self) -> None:
+    def test_every_operation_is_right(self) -> None:
+        self.check_every_operation()
+
+    def test_the_same_on_the_gpu_with_each_engine_and_in_graphs(self) -> None:
         if not has_gpu():
             self.skipTest("there is no GPU")
-        self.check_everything("--device", 0)
+        for way in ("--engine=kernel", "--engine=copy", "--cudagraph=2"):
+            self.check_every_type("--device", 0, way)
+            self.check_every_operation("--device", 0, way)
 
     def test_it_runs_alone(self) -> None:
         self.expect_checked_job(1, self.call(BELAY, *QUICK_PERF).stdout)
@@ -108,6 +135,9 @@ class Perf(ToolTest):
             (self.start(BELAY, *QUICK_PERF, "--device", 63), "GPU|CUDA|device"),
             (self.start(BELAY, *QUICK_PERF, BELAY_DEVICE=63), "GPU|CUDA|device"),
             (self.start(BELAY, *QUICK_PERF, "--device", "first"), "device"),
+            (self.start(BELAY, *QUICK_PERF, "--engine", "steam"), "gpu_engine"),
+            (self.start(BELAY, *QUICK_PERF, "-G", 2), "-G needs a GPU"),
+            (self.start(BELAY, *QUICK_PERF, "broadcast", "-r", 1), "root"),
             (self.start(BELAY, *QUICK_PERF, BELAY_OP_TIMEOUT="soon"), "BELAY_OP_TIMEOUT"),
         ]
         for job, cause in cases:
@@ -121,7 +151,7 @@ class Perf(ToolTest):
         self.expect_refusal("-i", "perf", "-i", 0)
         self.expect_refusal('-d: "complex"', "perf", "-d", "complex")
         self.expect_refusal('-o: "xor"', "perf", "-o", "xor")
-        self.expect_refusal("floating-point", "perf", "-d", "int32", "-o", "avg")
+        self.expect_refusal('-r: "-1"', "perf", "-r", -1)
         self.expect_refusal("start 8 ranks", "perf", "-g", 8)
         self.expect_refusal('no operation "juggle"', "perf", "juggle")
 

@@ -1,8 +1,8 @@
-/* One rank of the allreduce benchmark: Belay and a peer in the same processes, on the same buffers.
+/* One rank of a comparison: Belay and a peer in the same processes, on the same buffers.
  *
  * For each size every contender is warmed up and its output checked. They then take turns for some
  * rounds. A round's time is that of its slowest rank, and the result is the median round. Rank 0
- * prints "time CONTENDER TYPE BYTES MICROSECONDS"; bench/run makes the tables. */
+ * prints "time CONTENDER OPERATION TYPE BYTES MICROSECONDS"; bench/run makes the tables. */
 #include "cli.h"
 #include "peer.h"
 
@@ -13,7 +13,8 @@
 #include <string.h>
 #include <sys/param.h>
 
-#define CONTENDERS_MAX (1 + PEER_CONTENDERS_MAX)
+#define ENGINES_MAX 3
+#define CONTENDERS_MAX (ENGINES_MAX + PEER_CONTENDERS_MAX)
 #define ROUNDS_MAX 99
 #define SIZES_MAX 64
 
@@ -21,7 +22,11 @@ typedef struct benchmark {
     size_t sizes[SIZES_MAX];
     int size_count;
     size_t largest;
-    unsigned types; /* a bit for each row of perf_types */
+    unsigned types;      /* a bit for each row of perf_types */
+    unsigned operations; /* and of perf_operations */
+    const char
+        *engines[ENGINES_MAX]; /* Belay runs once with each, or else as the environment says */
+    int engine_count;
     int rounds;
     int most_per_round;
     size_t bytes_per_round;
@@ -47,11 +52,36 @@ static bool add_type(benchmark *self, const char *name)
     return false;
 }
 
+static bool add_operation(benchmark *self, const char *name)
+{
+    const perf_operation *operation = perf_find_operation(name);
+    if (operation)
+        self->operations |= 1U << operation->kind;
+    return operation != NULL;
+}
+
+static bool add_engine(benchmark *self, const char *name)
+{
+    if (self->engine_count == ENGINES_MAX) {
+        cli_say("--engine: at most %d", ENGINES_MAX);
+        return false;
+    }
+    self->engines[self->engine_count++] = name;
+    return true;
+}
+
 static bool read_flag(benchmark *self, int flag)
 {
     switch (flag) {
     case 't':
         return add_type(self, optarg);
+    case 'o':
+        return add_operation(self, optarg);
+    case 'e':
+        return add_engine(self, optarg);
+    case 'O':
+        self->peer.own_choice = true;
+        return true;
     case 'r':
         return cli_read_int("--rounds", optarg, 1, ROUNDS_MAX, &self->rounds);
     case 'n':
@@ -77,6 +107,9 @@ static bool read_arguments(benchmark *self, int argc, char **argv)
 {
     static const struct option flags[] = {
         {"type", required_argument, NULL, 't'},
+        {"operation", required_argument, NULL, 'o'},
+        {"engine", required_argument, NULL, 'e'},
+        {"own-choice", no_argument, NULL, 'O'},
         {"rounds", required_argument, NULL, 'r'},
         {"most-per-round", required_argument, NULL, 'n'},
         {"bytes-per-round", required_argument, NULL, 'B'},
@@ -89,8 +122,8 @@ static bool read_arguments(benchmark *self, int argc, char **argv)
     for (int flag; (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;)
         if (!read_flag(self, flag))
             return false;
-    if (!self->types || optind == argc || argc - optind > SIZES_MAX) {
-        cli_say("needs a --type and 1 to %d sizes; bench/run starts it", SIZES_MAX);
+    if (!self->types || !self->operations || optind == argc || argc - optind > SIZES_MAX) {
+        cli_say("needs a --type, an --operation and 1 to %d sizes; bench/run starts it", SIZES_MAX);
         return false;
     }
     for (; optind < argc; optind++) {
@@ -122,18 +155,16 @@ static bool meet(const benchmark *self)
 static bool run(const benchmark *self, int who, const perf_case *test, int times)
 {
     const contender *library = &self->contenders[who];
-    return library->allreduce(library->handle, test, &self->memory, times);
+    return library->run(library->handle, test, &self->memory, times);
 }
 
 static bool measure(const benchmark *self, const perf_case *test)
 {
-    size_t bytes = test->count * test->type->bytes;
+    size_t bytes = perf_size(test);
     int times =
         (int)MIN(MAX(self->bytes_per_round / MAX(bytes, 1), 1), (size_t)self->most_per_round);
-    if (!load_input(test, belay_comm_rank(self->comm), &self->memory))
-        return false;
     for (int who = 0; who < self->contender_count; who++)
-        if (!clear_output(test, &self->memory) || !meet(self) || !run(self, who, test, times) ||
+        if (!perf_prepare(test, &self->memory) || !meet(self) || !run(self, who, test, times) ||
             !output_is_right(self->contenders[who].name, test, &self->memory))
             return false;
 
@@ -155,35 +186,69 @@ static bool measure(const benchmark *self, const perf_case *test)
     if (!ends_well(self->comm, status, &token))
         return false;
     for (int who = 0; who < self->contender_count && belay_comm_rank(self->comm) == 0; who++)
-        printf("time %s %s %zu %.3f\n", self->contenders[who].name, test->type->short_name, bytes,
-               median(seconds[who], self->rounds) * 1e6);
+        printf("time %s %s %s %zu %.3f\n", self->contenders[who].name, test->operation->name,
+               test->data.type->short_name, bytes, median(seconds[who], self->rounds) * 1e6);
+    return true;
+}
+
+static bool measure_sizes(const benchmark *self, perf_case *test)
+{
+    /* MPI broadcasts only in place. */
+    test->in_place = test->operation->kind == PERF_BROADCAST && self->device == PERF_ON_HOST;
+    for (int i = 0; i < self->size_count; i++) {
+        perf_set_size(test, self->sizes[i]);
+        test->data.count = MAX(test->data.count, 1);
+        test->data.seed++;
+        if (!measure(self, test))
+            return false;
+    }
     return true;
 }
 
 static bool measure_all(const benchmark *self)
 {
-    perf_case test = {.redop = &perf_redops[BELAY_SUM], .ranks = belay_comm_size(self->comm)};
-    for (int type = 0; type < PERF_TYPE_COUNT; type++) {
-        for (int i = 0; i < self->size_count && (self->types >> type & 1); i++) {
-            test.type = &perf_types[type];
-            test.count = self->sizes[i] / test.type->bytes;
-            test.seed++;
-            if (!measure(self, &test))
+    perf_case test = {
+        .data = {.redop = &perf_redops[BELAY_SUM], .ranks = belay_comm_size(self->comm)},
+        .rank = belay_comm_rank(self->comm),
+    };
+    for (int kind = 0; kind < PERF_KIND_COUNT; kind++) {
+        for (int type = 0; type < PERF_TYPE_COUNT; type++) {
+            test.operation = &perf_operations[kind];
+            test.data.type = &perf_types[type];
+            if ((self->operations >> kind & 1) && (self->types >> type & 1) &&
+                !measure_sizes(self, &test))
                 return false;
         }
     }
     return meet(self);
 }
 
+/* engine may be NULL. */
+static bool open_belay(benchmark *self, const char *engine)
+{
+    if (engine && setenv("BELAY_GPU_ENGINE", engine, 1) != 0) {
+        cli_say("cannot set the environment");
+        return false;
+    }
+    belay_comm *comm;
+    belay_token token;
+    belay_status status = belay_comm_create(NULL, &comm, NULL, &token);
+    if (comm) {
+        contender *opened = &self->contenders[self->contender_count++];
+        *opened = contender_from_belay(comm);
+        opened->name = engine ? engine : opened->name;
+    }
+    return ends_well(comm, status, &token);
+}
+
 static bool open_contenders(benchmark *self)
 {
-    belay_token token;
-    belay_status status = belay_comm_create(NULL, &self->comm, NULL, &token);
-    if (self->comm)
-        self->contenders[self->contender_count++] = contender_from_belay(self->comm);
-    self->peer.comm = self->comm;
-    return ends_well(self->comm, status, &token) &&
-           perf_memory_open(&self->memory, self->device, self->largest) &&
+    for (int i = 0; i < MAX(self->engine_count, 1); i++)
+        if (!open_belay(self, self->engines[i]))
+            return false;
+    self->peer.comm = self->comm = self->contenders[0].handle;
+    size_t an_element_each = (size_t)belay_comm_size(self->comm) * sizeof(uint64_t);
+    return perf_memory_open(&self->memory, self->device, MAX(self->largest, an_element_each)) &&
            peer_open(&self->peer, self->contenders, &self->contender_count);
 }
 
