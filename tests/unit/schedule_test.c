@@ -1,242 +1,541 @@
-/* Runs every rank's schedule on symbols instead of numbers. */
+/* Runs every rank's schedule on symbols instead of numbers, and holds it to schedule.h. */
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "coll/schedule.h"
+#include "coll/algorithms.h"
 #include "harness/check.h"
 #include "util/list.h"
 
-/* One part of the inputs of ranks `first` to `first + ranks - 1`, combined in that order. */
+#define WIDENING 4
+
+typedef enum form {
+    FORM_NONE,
+    FORM_INPUT,
+    FORM_WIDE,
+    FORM_FILLER, /* the further cells of a wide value */
+    FORM_ROUNDED
+} form;
+
+/* Some ranks' inputs, combined. */
 typedef struct symbol {
-    uint32_t part;
-    int first;
-    int ranks; /* 0: nothing is here */
+    uint32_t sum;   /* of their names: the same in any order */
+    uint32_t order; /* differs if they were combined in another way */
+    uint16_t part;
+    uint8_t form;
+    uint8_t written_in; /* the step, from 1 */
+    uint8_t read_in;
 } symbol;
 
-typedef struct group {
-    int size;
+typedef struct letter {
+    schedule_message message; /* whose peer is the sender */
+    symbol *cells;
+    struct letter *next;
+} letter;
+
+typedef struct member {
+    schedule steps;
+    symbol *input; /* [segment][part] */
+    symbol *output;
+    symbol *memory;
+    symbol *scratch;
+    letter *mail[2]; /* by the parity of the step that receives it */
+} member;
+
+typedef struct world {
+    topology group;
+    schedule_choice choice;
+    member *members;
     uint32_t parts;
-    schedule *schedules;
-    symbol *inputs;  /* [rank][part] */
-    symbol *outputs; /* the same array, if in place */
-    symbol *arrived; /* [receiver][sender], from the step before */
-    symbol *sent;
-    int *parts_sent; /* [rank] */
-} group;
+    letter **from; /* per peer, for the step that is running */
+    letter **to;
+    double *imported; /* per island, in segments */
+    double *sent;     /* per rank, likewise */
+} world;
+
+static char context[128];
+
+static void explain(void)
+{
+    fprintf(stderr, "%s\n", context);
+}
 
 static void *zeroed(size_t count, size_t bytes)
 {
-    expect(count > 0);
-    void *made = calloc(count, bytes);
+    void *made = calloc(count + 1, bytes);
+
     expect(made);
     return made;
 }
 
-static group group_make(schedule_algorithm algorithm, int size, bool in_place)
+static uint32_t mix(uint32_t a, uint32_t b)
 {
-    size_t ranks = (size_t)size;
-    group g = {.size = size, .schedules = zeroed(ranks, sizeof(schedule))};
+    uint64_t x = ((uint64_t)a << 32 | b) * 0x9e3779b97f4a7c15u + 1;
+
+    x = (x ^ x >> 31) * 0xbf58476d1ce4e5b9u;
+    return (uint32_t)(x >> 32);
+}
+
+/* ---- Layouts ---- */
+
+typedef enum layout {
+    ONE_ISLAND,
+    ALL_APART,
+    IN_EIGHTS,
+    IN_PAIRS,
+    INTERLEAVED,
+    LOPSIDED,
+    SCATTERED,
+    LAYOUT_COUNT
+} layout;
+
+static topology lay_out(layout kind, int size)
+{
+    static int island[4096];
 
     for (int rank = 0; rank < size; rank++) {
-        expect_equal(schedule_make(algorithm, rank, size, &g.schedules[rank]), BELAY_OK);
-        expect_equal(g.schedules[rank].parts, g.schedules[0].parts);
-        expect_equal(g.schedules[rank].step_count, g.schedules[0].step_count);
+        uint32_t dice = mix((uint32_t)rank, (uint32_t)size);
+        int lowest[LAYOUT_COUNT] = {
+            [ALL_APART] = rank,
+            [IN_EIGHTS] = rank - rank % 8,
+            [IN_PAIRS] = rank - rank % 2,
+            [INTERLEAVED] = rank % 3,
+            [LOPSIDED] = rank % 2 ? 1 : rank,
+            [SCATTERED] = rank == 0 || dice % 4 == 0 ? rank : island[dice / 4 % (uint32_t)rank],
+        };
+        island[rank] = lowest[kind];
     }
-    g.parts = g.schedules[0].parts;
-    g.inputs = zeroed(ranks * g.parts, sizeof(symbol));
-    g.outputs = in_place ? g.inputs : zeroed(ranks * g.parts, sizeof(symbol));
-    g.arrived = zeroed(ranks * ranks, sizeof(symbol));
-    g.sent = zeroed(ranks * ranks, sizeof(symbol));
-    g.parts_sent = zeroed(ranks, sizeof(int));
-    for (int rank = 0; rank < size; rank++)
-        for (uint32_t part = 0; part < g.parts; part++)
-            g.inputs[rank * g.parts + part] = (symbol){part, rank, 1};
-    return g;
+    return (topology){.size = size, .island = island};
 }
 
-static void group_free(group *g)
+/* ---- What each collective must give ---- */
+
+static bool reduces(op_kind kind)
 {
-    for (int rank = 0; rank < g->size; rank++)
-        schedule_free(&g->schedules[rank]);
-    if (g->outputs != g->inputs)
-        free(g->outputs);
-    free(g->inputs);
-    free(g->schedules);
-    free(g->arrived);
-    free(g->sent);
-    free(g->parts_sent);
+    return kind == OP_ALLREDUCE || kind == OP_BARRIER || kind == OP_REDUCE ||
+           kind == OP_REDUCE_SCATTER;
 }
 
-static symbol take(group *g, int rank, schedule_port port, uint32_t part)
+static bool has_root(op_kind kind)
 {
-    if (port == PORT_INPUT)
-        return g->inputs[rank * g->parts + part];
-
-    expect(port >= 0 && port < g->size && port != rank);
-    symbol message = g->arrived[rank * g->size + port];
-    g->arrived[rank * g->size + port].ranks = 0;
-    return message;
+    return kind == OP_REDUCE || kind == OP_GATHER || kind == OP_SCATTER || kind == OP_BROADCAST;
 }
 
-static void put(group *g, int rank, schedule_port port, symbol value)
+static int input_segments(const world *w, int rank)
 {
-    if (port == PORT_OUTPUT) {
-        g->outputs[rank * g->parts + value.part] = value;
-        return;
+    op_kind kind = w->choice.kind;
+
+    if ((kind == OP_SCATTER || kind == OP_BROADCAST) && rank != w->choice.root)
+        return 0;
+    return kind == OP_SCATTER || kind == OP_REDUCE_SCATTER || kind >= OP_ALLTOALL ? w->group.size
+                                                                                  : 1;
+}
+
+static int output_segments(const world *w, int rank)
+{
+    op_kind kind = w->choice.kind;
+
+    if ((kind == OP_GATHER || kind == OP_REDUCE) && rank != w->choice.root)
+        return 0;
+    return kind == OP_GATHER || kind == OP_ALLGATHER || kind >= OP_ALLTOALL ? w->group.size : 1;
+}
+
+static uint32_t expected_sum(const world *w, int rank, int segment)
+{
+    op_kind kind = w->choice.kind;
+    bool picks_own = kind == OP_REDUCE_SCATTER || kind == OP_SCATTER || kind >= OP_ALLTOALL;
+    uint32_t wanted = picks_own ? (uint32_t)rank : 0;
+    uint32_t sum = 0;
+
+    if (!reduces(kind))
+        return mix(
+            (uint32_t)(kind == OP_SCATTER || kind == OP_BROADCAST ? w->choice.root : segment),
+            wanted);
+    for (int source = 0; source < w->group.size; source++)
+        sum += mix((uint32_t)source, wanted);
+    return sum;
+}
+
+/* ---- The machine ---- */
+
+static void add_member(world *w, int rank, bool in_place)
+{
+    member *m = &w->members[rank];
+    size_t inputs = (size_t)input_segments(w, rank) * w->parts;
+    size_t outputs = (size_t)output_segments(w, rank) * w->parts;
+    size_t own = (size_t)rank * w->parts;
+
+    m->memory = zeroed(inputs + outputs, sizeof(symbol));
+    m->input = m->memory + (in_place && inputs && outputs > inputs ? own : 0);
+    m->output = m->memory + (!in_place ? inputs : outputs && inputs > outputs ? own : 0);
+    m->scratch = zeroed(m->steps.scratch_cells, sizeof(symbol));
+    for (size_t i = 0; i < inputs; i++) {
+        uint32_t name = mix((uint32_t)rank, (uint32_t)(i / w->parts));
+        m->input[i] = (symbol){name, name, (uint16_t)(i % w->parts), .form = FORM_INPUT};
+    }
+}
+
+static symbol *locate(world *w, int rank, schedule_port port, uint32_t part, letter **mail)
+{
+    member *m = &w->members[rank];
+    uint32_t end = port.index + (port.is_wide ? WIDENING : 1u);
+
+    if (port.place == PORT_SCRATCH) {
+        expect(end <= m->steps.scratch_cells);
+        return &m->scratch[port.index];
+    }
+    if (port.place >= 0) {
+        letter *l = mail[port.place];
+        expect(l && end <= l->message.cells && part >= l->message.part);
+        return &l->cells[port.index];
     }
 
-    expect(port >= 0 && port < g->size && port != rank);
-    expect_equal(g->sent[port * g->size + rank].ranks, 0);
-    g->sent[port * g->size + rank] = value;
-    g->parts_sent[rank]++;
+    bool is_input = port.place == PORT_INPUT;
+    expect(!port.is_wide);
+    expect(port.index < (is_input ? input_segments(w, rank) : output_segments(w, rank)));
+    return &(is_input ? m->input : m->output)[port.index * w->parts + part];
 }
 
-static void run_move(group *g, int rank, const schedule_move *move)
+static symbol combine(world *w, int rank, const schedule_move *move, uint8_t now)
 {
-    const schedule_port *ports = &g->schedules[rank].ports[move->first_port];
-    expect(move->part < g->parts && move->sources > 0 && move->destinations > 0);
+    const schedule_port *ports = &w->members[rank].steps.ports[move->first_port];
+    bool to_wide = ports[move->sources].is_wide;
+    bool is_copy = move->sources == 1 && !ports[0].is_wide && !to_wide;
+    symbol total = {0};
 
-    symbol total = take(g, rank, ports[0], move->part);
-    expect(total.ranks > 0 && total.part == move->part);
-    for (uint32_t i = 1; i < move->sources; i++) {
-        symbol next = take(g, rank, ports[i], move->part);
-        /* Single inputs only: a partial result that travelled would be rounded twice. */
-        expect(next.ranks == 1 && next.part == move->part);
-        expect_equal(next.first, total.first + total.ranks);
-        total.ranks++;
+    for (uint32_t i = 0; i < move->sources; i++) {
+        symbol *next = locate(w, rank, ports[i], move->part, w->from);
+        expect(next->form != FORM_NONE && next->form != FORM_FILLER && next->part == move->part);
+        expect(ports[i].is_wide == (next->form == FORM_WIDE));
+        expect(is_copy || next->form != FORM_ROUNDED);
+        /* The input must not have been overwritten, nor a message's cell be read twice. */
+        expect(next->written_in < now && (ports[i].place != PORT_INPUT || !next->written_in));
+        expect(ports[i].place < 0 || !next->read_in);
+        for (int cell = 0; cell < (ports[i].is_wide ? WIDENING : 1); cell++) {
+            expect(cell == 0 || next[cell].form == FORM_FILLER);
+            next[cell].read_in = now;
+        }
+        total.sum += next->sum;
+        total.order = i == 0 ? next->order : mix(total.order, next->order);
+        total.form = is_copy ? next->form : to_wide ? FORM_WIDE : FORM_ROUNDED;
     }
-    expect(move->sources == 1 || (int)move->sources == g->size);
-
-    for (uint32_t i = 0; i < move->destinations; i++)
-        put(g, rank, ports[move->sources + i], total);
+    total.part = (uint16_t)move->part;
+    total.written_in = now;
+    return total;
 }
 
-static void run_step(group *g, int rank, uint32_t index)
+static void run_move(world *w, int rank, const schedule_move *move, uint8_t now)
 {
-    const schedule *own = &g->schedules[rank];
+    const schedule_port *to = &w->members[rank].steps.ports[move->first_port + move->sources];
+
+    expect(move->part < w->parts && move->sources > 0 && move->destinations > 0);
+    for (uint32_t i = 0; i < move->destinations; i++) {
+        const symbol *target = locate(w, rank, to[i], move->part, w->to);
+        expect(to[i].place != PORT_INPUT && to[i].is_wide == to[0].is_wide);
+        expect(target->read_in < now && target->written_in < now);
+    }
+
+    symbol total = combine(w, rank, move, now);
+    for (uint32_t i = 0; i < move->destinations; i++) {
+        symbol *target = locate(w, rank, to[i], move->part, w->to);
+        target[0] = total;
+        for (int cell = 1; to[i].is_wide && cell < WIDENING; cell++)
+            target[cell] = (symbol){.form = FORM_FILLER, .written_in = now};
+    }
+}
+
+static void open_mail(world *w, int rank, const schedule_step *step, uint32_t index)
+{
+    member *m = &w->members[rank];
+    const schedule_message *messages = &m->steps.messages[step->first_message];
+    uint32_t arrived = 0;
+
+    for (letter *l = m->mail[index % 2]; l; l = l->next, arrived++)
+        w->from[l->message.peer] = l;
+    m->mail[index % 2] = NULL;
+    expect_equal(arrived, step->receives);
+
+    for (uint32_t i = 0; i < step->sends; i++) {
+        int peer = messages[i].peer;
+        letter *l = zeroed(0, sizeof *l);
+        expect(peer != rank && !w->to[peer] && messages[i].cells <= m->steps.message_cells);
+        *l = (letter){messages[i], zeroed(messages[i].cells, sizeof(symbol)),
+                      w->members[peer].mail[(index + 1) % 2]};
+        l->message.peer = (int16_t)rank;
+        w->to[peer] = w->members[peer].mail[(index + 1) % 2] = l;
+    }
+}
+
+static void close_mail(world *w, int rank, const schedule_step *step)
+{
+    const schedule_message *message = &w->members[rank].steps.messages[step->first_message];
+
+    for (uint32_t i = 0; i < step->sends; i++, message++)
+        w->to[message->peer] = NULL;
+    for (uint32_t i = 0; i < step->receives; i++, message++) {
+        letter *l = w->from[message->peer];
+        expect(l && l->message.cells == message->cells && l->message.part == message->part);
+        double segments = 0;
+        for (uint32_t cell = 0; cell < message->cells; cell++) {
+            expect(l->cells[cell].read_in);
+            segments += l->cells[cell].form == FORM_FILLER ? 0 : 1.0 / w->parts;
+        }
+        w->sent[message->peer] += segments;
+        if (w->group.island[rank] != w->group.island[message->peer])
+            w->imported[w->group.island[rank]] += segments;
+        w->from[message->peer] = NULL;
+        free(l->cells);
+        free(l);
+    }
+}
+
+static void run_step(world *w, int rank, uint32_t index)
+{
+    const schedule *own = &w->members[rank].steps;
     const schedule_step *step = &own->steps[index];
-    bool *is_touched = zeroed(g->parts, sizeof(bool));
 
-    expect(step->moves > 0);
-    for (uint32_t i = 0; i < step->moves; i++) {
-        const schedule_move *move = &own->moves[step->first_move + i];
-        run_move(g, rank, move);
-        expect(!is_touched[move->part]); /* or the moves would depend on one another */
-        is_touched[move->part] = true;
+    open_mail(w, rank, step, index);
+    for (uint32_t i = 0; i < step->moves; i++)
+        run_move(w, rank, &own->moves[step->first_move + i], (uint8_t)(index + 1));
+    close_mail(w, rank, step);
+}
+
+static void check_pairs(const schedule *own, int size)
+{
+    uint8_t(*counts)[2] = zeroed((size_t)size, sizeof *counts);
+
+    for (const schedule_step *step = own->steps; step < own->steps + own->step_count; step++)
+        for (uint32_t i = 0; i < step->sends + step->receives; i++)
+            expect(++counts[own->messages[step->first_message + i].peer][i < step->sends] <= 2);
+    for (uint32_t i = 0; i < own->message_count; i++)
+        expect(counts[own->messages[i].peer][0] && counts[own->messages[i].peer][1]);
+    free(counts);
+}
+
+static void check_limits(const world *w, const schedule *own)
+{
+    const schedule *first = &w->members[0].steps;
+
+    expect(own->parts == first->parts && own->step_count == first->step_count);
+    expect(own->message_cells == first->message_cells && own->message_cells > 0);
+    expect(own->scratch_cells == first->scratch_cells);
+    check_pairs(own, w->group.size);
+    if (w->group.size > 64)
+        return;
+    expect(own->message_cells <= SCHEDULE_CELLS_MAX && own->scratch_cells <= SCHEDULE_CELLS_MAX);
+    expect(own->port_count <= 600 && own->message_count <= 300);
+}
+
+static void check_output(const world *w, int rank)
+{
+    const member *m = &w->members[rank];
+    bool is_rounded = reduces(w->choice.kind) && w->group.size > 1;
+
+    expect(!m->mail[0] && !m->mail[1]);
+    for (int segment = 0; segment < output_segments(w, rank); segment++) {
+        uint32_t sum = expected_sum(w, rank, segment);
+        for (uint32_t part = 0; part < w->parts; part++) {
+            const symbol *got = &m->output[segment * w->parts + part];
+            expect(got->sum == sum && got->part == part);
+            expect_equal(got->form, is_rounded ? FORM_ROUNDED : FORM_INPUT);
+            if (w->choice.kind == OP_ALLREDUCE)
+                expect_equal(got->order, w->members[0].output[part].order);
+        }
     }
-    free(is_touched);
 }
 
-static void expect_no_message(const group *g)
-{
-    for (int i = 0; i < g->size * g->size; i++)
-        expect_equal(g->arrived[i].ranks, 0);
-}
+typedef struct cost {
+    uint32_t exchanges;
+    uint32_t scratch_cells;
+    uint32_t messages; /* these three: the most of any rank or island */
+    double sent;
+    double imported;
+} cost;
 
-static void run_all(group *g)
+static cost dismantle(world *w)
 {
-    for (uint32_t step = 0; step < g->schedules[0].step_count; step++) {
-        for (int rank = 0; rank < g->size; rank++)
-            run_step(g, rank, step);
-        expect_no_message(g);
+    const schedule *first = &w->members[0].steps;
+    cost most = {.exchanges = first->step_count - 1, .scratch_cells = first->scratch_cells};
 
-        symbol *emptied = g->arrived;
-        g->arrived = g->sent;
-        g->sent = emptied;
+    for (int rank = 0; rank < w->group.size; rank++) {
+        member *m = &w->members[rank];
+        if (m->steps.message_count > most.messages)
+            most.messages = m->steps.message_count;
+        if (w->sent[rank] > most.sent)
+            most.sent = w->sent[rank];
+        if (w->imported[rank] > most.imported)
+            most.imported = w->imported[rank];
+        schedule_free(&m->steps);
+        free(m->memory);
+        free(m->scratch);
     }
-    expect_no_message(g);
+    free(w->members);
+    free((void *)w->from);
+    free((void *)w->to);
+    free(w->imported);
+    free(w->sent);
+    return most;
 }
 
-static void for_each_size(void (*check)(schedule_algorithm algorithm, int size))
+static cost simulate(topology group, schedule_choice choice, bool in_place)
 {
-    static const int larger[] = {65, 127, 200};
+    size_t size = (size_t)group.size;
+    world w = {
+        .group = group,
+        .choice = choice,
+        .members = zeroed(size, sizeof(member)),
+        .from = (letter **)zeroed(size, sizeof(letter *)),
+        .to = (letter **)zeroed(size, sizeof(letter *)),
+        .imported = zeroed(size, sizeof(double)),
+        .sent = zeroed(size, sizeof(double)),
+    };
 
-    for (int algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++) {
-        for (int size = 1; size <= 64; size++)
-            check(algorithm, size);
+    w.choice.widening = reduces(choice.kind) ? WIDENING : 1;
+    snprintf(context, sizeof context, "kind %d, algorithm %d, %d ranks, root %d, in place %d",
+             choice.kind, choice.algorithm, group.size, choice.root, in_place);
+    check_on_failure(explain);
+    for (group.rank = 0; group.rank < group.size; group.rank++) {
+        expect_equal(schedule_make(&group, w.choice, &w.members[group.rank].steps), BELAY_OK);
+        w.parts = w.members[0].steps.parts;
+        check_limits(&w, &w.members[group.rank].steps);
+        add_member(&w, group.rank, in_place);
+    }
+    for (uint32_t step = 0; step < w.members[0].steps.step_count; step++)
+        for (int rank = 0; rank < group.size; rank++)
+            run_step(&w, rank, step);
+    for (int rank = 0; rank < group.size; rank++)
+        check_output(&w, rank);
+    return dismantle(&w);
+}
+
+/* ---- The cases ---- */
+
+static bool exists(op_kind kind, algorithm_id id)
+{
+    if (kind == OP_ALLTOALLV)
+        return id == ALGORITHM_DIRECT;
+    return id < ALGORITHM_SPLIT ||
+           !(kind == OP_BARRIER || kind == OP_GATHER || kind == OP_SCATTER || kind == OP_ALLTOALL);
+}
+
+static void check_every_algorithm(layout shape, int size)
+{
+    topology group = lay_out(shape, size);
+
+    for (op_kind kind = OP_ALLREDUCE; kind <= OP_ALLTOALLV; kind++)
+        for (algorithm_id id = 0; id < ALGORITHM_COUNT; id++) {
+            bool sees_islands = id == ALGORITHM_LOGARITHMIC || id == ALGORITHM_BY_ISLAND;
+            uint32_t dice = mix(shape * OP_KIND_END + kind, (uint32_t)size);
+            schedule_choice choice = {.kind = kind, .algorithm = id};
+            if (!exists(kind, id) || (shape != ONE_ISLAND && !sees_islands))
+                continue;
+            choice.root = has_root(kind) ? (int)(dice % (uint32_t)size) : 0;
+            simulate(group, choice, true);
+            if (size < 12)
+                simulate(group, choice, false);
+        }
+}
+
+TEST(every_algorithm_is_right_on_every_layout)
+{
+    static const int larger[] = {26, 33, 50, 63, 64, 65};
+
+    for (layout shape = 0; shape < LAYOUT_COUNT; shape++) {
+        for (int size = 1; size <= 20; size++)
+            check_every_algorithm(shape, size);
         for (size_t i = 0; i < count_of(larger); i++)
-            check(algorithm, larger[i]);
+            check_every_algorithm(shape, larger[i]);
     }
 }
 
-static void check_outputs(schedule_algorithm algorithm, int size)
+static cost cost_of(topology group, op_kind kind, size_t bytes)
 {
-    for (int in_place = 0; in_place < 2; in_place++) {
-        group g = group_make(algorithm, size, in_place);
-        run_all(&g);
-        for (uint32_t i = 0; i < size * g.parts; i++) {
-            expect_equal(g.outputs[i].part, i % g.parts);
-            expect_equal(g.outputs[i].first, 0);
-            expect_equal(g.outputs[i].ranks, size);
-        }
-        group_free(&g);
+    op_signature signature = {.kind = kind, .count = bytes, .dtype = BELAY_U8};
+
+    signature.root = has_root(kind) ? (uint32_t)group.size / 3 : 0;
+    return simulate(group, schedule_choose(&group, &signature), true);
+}
+
+TEST(a_few_ranks_need_one_exchange_for_small_buffers)
+{
+    for (layout shape = 0; shape < LAYOUT_COUNT; shape++)
+        for (int size = 2; size <= ALGORITHM_RADIX; size++)
+            for (op_kind kind = OP_ALLREDUCE; kind <= OP_ALLTOALLV; kind++)
+                expect_equal(cost_of(lay_out(shape, size), kind, 256).exchanges, 1);
+}
+
+TEST(thousands_of_ranks_need_few_steps_and_messages_for_small_buffers)
+{
+    for (op_kind kind = OP_ALLREDUCE; kind <= OP_ALLTOALL; kind++) {
+        /* In these, every rank handles a segment of every other. */
+        bool is_quadratic =
+            kind == OP_ALLGATHER || kind == OP_REDUCE_SCATTER || kind == OP_ALLTOALL;
+        cost c = cost_of(lay_out(IN_EIGHTS, is_quadratic ? 515 : 4096), kind, 8);
+
+        expect(c.exchanges <= (kind == OP_ALLREDUCE || kind == OP_BARRIER ? 7 : 4));
+        expect(c.messages <= 4 * 4 * (ALGORITHM_RADIX - 1));
     }
 }
 
-TEST(every_output_is_all_inputs_once_in_rank_order)
+TEST(a_large_buffer_enters_each_island_about_once)
 {
-    for_each_size(check_outputs);
-}
+    static const int sizes[] = {4, 13, 64, 200};
+    const double slack = 1e-6;
 
-static void check_cost(schedule_algorithm algorithm, int size)
-{
-    group g = group_make(algorithm, size, false);
-    int exchanges = algorithm == ALLREDUCE_ONE_SHOT ? 1 : 2;
+    for (layout shape = ALL_APART; shape < LAYOUT_COUNT; shape++)
+        for (size_t i = 0; i < count_of(sizes); i++) {
+            topology group = lay_out(shape, sizes[i]);
+            /* An island combines its share of the buffer for all the others. */
+            islands map;
+            expect(islands_make(&group, false, &map));
+            double most_owed = (double)map.largest * (map.count - 1) / group.size;
+            islands_free(&map);
 
-    run_all(&g);
-    expect_equal(g.schedules[0].step_count, size == 1 ? 1 : exchanges + 1);
-    /* Two-shot sends 2 (size - 1) / size of the buffer, and no allreduce can send less. */
-    expect_equal(g.parts, algorithm == ALLREDUCE_ONE_SHOT ? 1 : size);
-    for (int rank = 0; rank < size; rank++)
-        expect_equal(g.parts_sent[rank], exchanges * (size - 1));
-    group_free(&g);
-}
-
-TEST(one_shot_takes_one_exchange_and_two_shot_the_fewest_bytes)
-{
-    for_each_size(check_cost);
-}
-
-/* The peer that gets this rank's nth message. */
-static int nth_destination(const schedule *own, int n)
-{
-    for (const schedule_move *move = own->moves; move < own->moves + own->move_count; move++)
-        for (uint32_t i = 0; i < move->destinations; i++) {
-            schedule_port port = own->ports[move->first_port + move->sources + i];
-            if (port >= 0 && n-- == 0)
-                return port;
+            expect(cost_of(group, OP_BROADCAST, 1 << 26).imported <= 1 + slack);
+            expect(cost_of(group, OP_ALLGATHER, 1 << 26).imported < group.size);
+            expect(cost_of(group, OP_REDUCE_SCATTER, 1 << 26).imported <=
+                   most_owed * group.size + slack);
+            expect(cost_of(group, OP_ALLREDUCE, 1 << 26).imported < 1 + most_owed);
+            expect(cost_of(group, OP_REDUCE, 1 << 26).imported < 1 + most_owed);
         }
-    return -1;
 }
 
-static void check_rotation(schedule_algorithm algorithm, int size)
+TEST(one_parallel_island_needs_no_scratch_and_two_exchanges_at_most)
 {
-    group g = group_make(algorithm, size, false);
+    static const int sizes[] = {2, 3, 4, 9, 64};
 
-    for (int n = 0; nth_destination(&g.schedules[0], n) >= 0; n++) {
-        bool *is_hit = zeroed((size_t)size, sizeof(bool));
-        for (int rank = 0; rank < size; rank++) {
-            int peer = nth_destination(&g.schedules[rank], n);
-            expect(peer >= 0 && !is_hit[peer]);
-            is_hit[peer] = true;
+    for (size_t i = 0; i < count_of(sizes); i++)
+        for (op_kind kind = OP_ALLREDUCE; kind <= OP_ALLTOALLV; kind++) {
+            topology group = lay_out(ONE_ISLAND, sizes[i]);
+            group.is_parallel = true;
+            cost small = cost_of(group, kind, 8);
+            cost large = cost_of(group, kind, 1 << 26);
+
+            expect(small.exchanges == 1 && small.scratch_cells == 0);
+            expect(large.exchanges <= 2 && large.scratch_cells == 0);
+            if (kind == OP_ALLREDUCE || kind == OP_BROADCAST)
+                expect(large.sent < 2);
         }
-        free(is_hit);
-    }
-    group_free(&g);
 }
 
-TEST(ranks_in_step_never_send_to_the_same_peer)
+TEST(what_does_not_exist_is_refused)
 {
-    for_each_size(check_rotation);
-}
-
-TEST(a_rank_outside_the_group_is_refused)
-{
+    topology group = lay_out(ONE_ISLAND, 2);
     schedule made = {0};
+    static const schedule_choice choices[] = {
+        {.kind = OP_SEND},
+        {.kind = OP_KIND_END},
+        {.kind = OP_ALLREDUCE, .algorithm = ALGORITHM_COUNT},
+        {.kind = OP_GATHER, .algorithm = ALGORITHM_SPLIT},
+        {.kind = OP_ALLTOALLV, .algorithm = ALGORITHM_LOGARITHMIC},
+        {.kind = OP_GATHER, .root = 2},
+    };
 
-    expect_equal(schedule_make(ALLREDUCE_ONE_SHOT, 2, 2, &made), BELAY_ERR_INVALID);
-    expect_equal(schedule_make(ALLREDUCE_ONE_SHOT, -1, 2, &made), BELAY_ERR_INVALID);
-    expect_equal(schedule_make(ALLREDUCE_TWO_SHOT, 0, 0, &made), BELAY_ERR_INVALID);
-    expect_equal(schedule_make(ALGORITHM_COUNT, 0, 2, &made), BELAY_ERR_INVALID);
+    for (size_t i = 0; i < count_of(choices); i++)
+        expect_equal(schedule_make(&group, choices[i], &made), BELAY_ERR_INVALID);
+    group.rank = 2;
+    expect_equal(schedule_make(&group, (schedule_choice){.kind = OP_BARRIER}, &made),
+                 BELAY_ERR_INVALID);
     schedule_free(&made);
 }
