@@ -358,8 +358,7 @@ belay_status assembly_new(const settings *settings, const belay_opts *opts, asse
     if (!request) {
         free(comm);
         free(parts);
-        refuse(BELAY_ERR_NO_MEMORY, "no memory for a communicator");
-        return BELAY_ERR_NO_MEMORY;
+        return refuse(BELAY_ERR_NO_MEMORY, "no memory for a communicator");
     }
 
     comm_init(comm, settings);
@@ -405,7 +404,7 @@ static belay_status create(const settings *settings, const belay_opts *opts, bel
 {
     assembly *parts = NULL;
     belay_status status = assembly_new(settings, opts, &parts, token);
-    if (status != BELAY_OK)
+    if (!parts)
         return status;
 
     log_set_level(settings->log);

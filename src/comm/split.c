@@ -9,6 +9,8 @@
 #include "comm/assembly.h"
 #include "comm/call.h"
 #include "comm/family.h"
+#include "comm/group.h"
+#include "comm/post.h"
 #include "member/timer.h"
 #include "util/refusal.h"
 #include "util/thread.h"
@@ -202,8 +204,8 @@ static belay_status post_exchange(split *job, const belay_opts *opts)
     belay_opts own = job->child ? (belay_opts){.size = sizeof own} : *opts;
     own.timeout_ms =
         job->plan.timeout >= NANOS_NEVER ? BELAY_FOREVER : job->plan.timeout / MILLISECOND;
-    return belay_allgather(job->parent, &job->own, job->tickets, sizeof job->own, BELAY_U8, &own,
-                           &job->exchange);
+    return post_host_allgather(job->parent, &job->own, job->tickets, sizeof job->own, &own,
+                               &job->exchange);
 }
 
 /* ---- The call ---- */
@@ -218,7 +220,7 @@ static belay_status make_child(split *job, settings *options, const belay_opts *
     options->size = NOT_YET_KNOWN;
     if (status == BELAY_OK)
         status = assembly_new(options, opts, &parts, token);
-    if (status != BELAY_OK)
+    if (!parts)
         return status;
 
     job->child = parts->comm;
@@ -268,6 +270,9 @@ static belay_status check_and_split(belay_comm *parent, ticket own, const belay_
 {
     if (own.color < NO_COLOR)
         return refuse(BELAY_ERR_INVALID, "color: %d is negative; only -1 means none", own.color);
+    /* It would overtake the group's collectives. */
+    if (group_of_this_thread())
+        return refuse(BELAY_ERR_INVALID, "a split cannot be part of a group; end the group first");
     belay_opts opts;
     settings options;
     belay_status status = call_read_opts(given, 0, &opts);

@@ -137,6 +137,10 @@ static void be_refused(job_rank *self)
                        "comm");
         expect_refused(belay_comm_split(self->comm, 0, 0, NULL, &child, BELAY_STREAM(NULL), NULL),
                        BELAY_ERR_INVALID, "flags");
+        expect_status(belay_group_begin(), BELAY_OK);
+        expect_refused(belay_comm_split(self->comm, 0, 0, NULL, &child, NULL, NULL),
+                       BELAY_ERR_INVALID, "group");
+        expect(belay_group_end(NULL, NULL) >= 0);
         expect_posted(belay_barrier(self->comm, NULL, &first));
         expect_refused(belay_comm_split(self->comm, 0, 0, NULL, &child, NULL, NULL),
                        BELAY_ERR_AGAIN, "max_in_flight");
