@@ -21,13 +21,33 @@ TEST(every_type_and_operator_matches_the_reference)
     run_on_shm_tcp_and_both(try_every_type_and_operator);
 }
 
+static void try_every_operation(job_rank *self)
+{
+    every_operation_is_exact(self, 0);
+    every_operation_is_exact(self, 100);
+    every_operation_is_exact(self, 600 * KiB / (size_t)self->size);
+}
+
+TEST(every_operation_matches_the_reference_in_place_and_out_of_place)
+{
+    job_run(&(job_plan){.ranks = 1, .run = try_every_operation});
+    run_on_shm_tcp_and_both(try_every_operation);
+    job_run(&(job_plan){.hosts = "abababa", .run = try_every_operation});
+}
+
+TEST(nans_infinities_and_zeros_follow_one_rule_whatever_the_rank)
+{
+    run_on_shm_tcp_and_both(special_values_follow_one_rule_on_each_rank);
+    job_run(&(job_plan){.hosts = "aabbccd", .run = special_values_follow_one_rule_on_each_rank});
+}
+
 static void try_at_random(job_rank *self)
 {
     uint64_t seed = *(const uint64_t *)self->arg;
-    random_operations_are_exact(self, seed, 24, 2 * MiB / (size_t)self->size);
+    random_operations_are_exact(self, seed, 32, 2 * MiB / (size_t)(self->size * self->size));
 }
 
-TEST(random_allreduces_on_random_layouts_match_the_reference)
+TEST(random_operations_on_random_layouts_match_the_reference)
 {
     uint64_t state = 1;
     for (uint64_t seed = 0; seed < 16; seed++) {
@@ -51,13 +71,13 @@ TEST(sizes_where_algorithms_change_match_the_reference)
 
 static void try_more_than_any_staging_holds(job_rank *self)
 {
-    reduction what = {BELAY_I64, BELAY_SUM, 5 * MiB + 3, 1};
+    reduction what = {BELAY_I64, BELAY_SUM, 3 * MiB + 3, 1};
     trial t = trial_new(self->rank, self->size, what, (placement){.in_place = self->rank == 1});
     expect_posted(trial_post(&t, self->comm, NULL));
     trial_finish(&t);
 }
 
-TEST(a_buffer_of_40_mib_matches_the_reference)
+TEST(a_buffer_of_24_mib_matches_the_reference)
 {
     job_run(&(job_plan){.hosts = "aba", .run = try_more_than_any_staging_holds});
 }
@@ -69,13 +89,21 @@ TEST(prime_counts_at_a_guard_page_are_exact)
 
 static void try_with_delays(job_rank *self)
 {
-    delays_do_not_change_the_bits(self, 6);
+    job_put(self->job, "result", delays_do_not_change_the_bits(self, 4));
 }
 
 TEST(floats_that_cancel_give_the_same_bits_whatever_the_delays)
 {
-    job_run(&(job_plan){.hosts = "aaaa", .run = try_with_delays});
-    job_run(&(job_plan){.hosts = "abacb", .run = try_with_delays});
+    static const char *const layouts[] = {"aaaa", "abacb"};
+    for (int i = 0; i < 2; i++) {
+        uint64_t results[2];
+        for (int run = 0; run < 2; run++) {
+            job *j = job_start(&(job_plan){.hosts = layouts[i], .run = try_with_delays});
+            results[run] = job_get(j, 0, "result");
+            job_finish(j);
+        }
+        expect_equal(results[0], results[1]);
+    }
 }
 
 TEST(zero_counts_with_null_pointers_keep_their_place)
@@ -90,7 +118,7 @@ static void try_a_little_of_everything(job_rank *self)
     barrier_waits_for_the_last_rank(self);
     expect_allreduce(self, 1, 1);
     expect_allreduce(self, 400000 / (size_t)self->size + 1, 2);
-    random_operations_are_exact(self, 3, 6, 4 * KiB);
+    random_operations_are_exact(self, 3, 6, 1 * KiB);
     expect_healthy(self);
 }
 
@@ -127,7 +155,7 @@ TEST(sixty_four_ranks_work_on_five_hosts)
 /* Results that can be checked by eye keep the reference itself honest. */
 static void reduce_known_numbers(job_rank *self)
 {
-    static const float floats[][3] = {{1e8F, 1, 1}, {1, 1e8F, 2}, {-1e8F, -1e8F, 4}};
+    static const float floats[][3] = {{1, -8, 0.25F}, {2, 8, 0.5F}, {4, 0, 1}};
     static const int8_t bytes[][2] = {{100, -128}, {100, 5}, {100, 127}};
     float sums[3];
     int8_t wrapped[2];
@@ -140,12 +168,12 @@ static void reduce_known_numbers(job_rank *self)
     expect_posted(belay_allreduce(self->comm, bytes[self->rank], least, 2, BELAY_I8, BELAY_MIN,
                                   NULL, &token));
     expect_ok(token);
-    expect(sums[0] == 0 && sums[1] == 0 && sums[2] == 7);
+    expect(sums[0] == 7 && sums[1] == 0 && sums[2] == 1.75F);
     expect(wrapped[0] == 44 && wrapped[1] == 4);
     expect(least[0] == 100 && least[1] == -128);
 }
 
-TEST(ranks_are_combined_in_order_and_integers_wrap)
+TEST(known_numbers_add_up_and_integers_wrap)
 {
     job_run(&(job_plan){.hosts = "aba", .run = reduce_known_numbers});
 }

@@ -2,6 +2,7 @@
 #include <pthread.h>
 
 #include "gpu/app_kernels.h"
+#include "gpu/engines.h"
 #include "harness/cuda_check.h"
 #include "scenarios/faults.h"
 
@@ -82,17 +83,23 @@ static void flood_every_way(job_rank *self)
     expect_allreduce(self, 1000000, 1);
 }
 
-TEST_WITHIN(a_launch_flood_ends_on_one_host, 15)
+TEST_WITHIN(a_launch_flood_ends_on_one_host, 25)
 {
-    job_run(&(job_plan){.hosts = "aa", .on_gpu = true, .run = flood_every_way});
+    run_on_each_engine("aa", flood_every_way);
 }
 
 TEST_WITHIN(a_launch_flood_ends_between_hosts, 15)
 {
-    job_run(&(job_plan){.hosts = "ab", .on_gpu = true, .run = flood_every_way});
+    run_on_gpu("ab", flood_every_way);
 }
 
 /* ---- Kernels that are stuck or have not started ---- */
+
+/* They cannot be cancelled, so an abort ends only once the stream has got past them. */
+static bool has_queued_copies(const job_rank *self)
+{
+    return engine_is(self, "copy");
+}
 
 static void abort_two_stuck_communicators(job_rank *self, void *second_stream, int first)
 {
@@ -141,7 +148,12 @@ static void abort_a_queued_kernel(job_rank *self, size_t count, bool destroys_fi
 
     if (self->rank == 0) {
         expect_pending(t.token, 30);
-        expect_abort(self->comm);
+        belay_token abort = 0;
+        expect_posted(belay_comm_abort(self->comm, NULL, NULL, &abort));
+        bool stays_busy = !has_queued_copies(self) || belay_wait(abort, 50) == BELAY_OK;
+        if (!stays_busy)
+            app_end_busy();
+        expect_ok(abort);
         buffer_fill(&t.send, 0x11);
         buffer_fill(&t.recv, 0x22);
         belay_token destroy = 0;
@@ -150,7 +162,7 @@ static void abort_a_queued_kernel(job_rank *self, size_t count, bool destroys_fi
             self->comm = NULL;
             belay_wait(destroy, 200);
         }
-        expect(!device_stream_is_idle(self->opts.stream));
+        expect(!stays_busy || !device_stream_is_idle(self->opts.stream));
         app_end_busy();
         expect_stream_drains(self);
         expect(buffer_is_filled(&t.send, 0x11) && buffer_is_filled(&t.recv, 0x22));
@@ -168,35 +180,35 @@ static void abort_stuck_and_queued_kernels(job_rank *self)
     app_kernels_load();
     void *other_stream = device_new_stream();
     for (int first = 0; first < 2 && self->size > 1; first++) {
-        abort_two_stuck_communicators(self, self->opts.stream, first);
+        if (first == 0 || !has_queued_copies(self))
+            abort_two_stuck_communicators(self, self->opts.stream, first);
         abort_two_stuck_communicators(self, other_stream, first);
     }
     abort_a_queued_kernel(self, 1000, false);
     abort_a_queued_kernel(self, 1000000, false);
     abort_a_queued_kernel(self, 1000, true);
-    abort_races_with_post_and_wait(self, 10);
+    abort_races_with_post_and_wait(self, 5);
 }
 
 TEST_WITHIN(aborts_wait_for_no_other_kernel_in_a_group_of_one, 15)
 {
-    job_run(&(job_plan){.hosts = "a", .on_gpu = true, .run = abort_stuck_and_queued_kernels});
+    run_on_gpu("a", abort_stuck_and_queued_kernels);
 }
 
-TEST_WITHIN(aborts_wait_for_no_other_kernel_on_one_host, 20)
+TEST_WITHIN(aborts_wait_for_no_other_kernel_on_one_host, 30)
 {
-    job_run(&(job_plan){.hosts = "aa", .on_gpu = true, .run = abort_stuck_and_queued_kernels});
+    run_on_each_engine("aa", abort_stuck_and_queued_kernels);
 }
 
 TEST_WITHIN(aborts_wait_for_no_other_kernel_between_hosts, 20)
 {
-    job_run(&(job_plan){.hosts = "ab", .on_gpu = true, .run = abort_stuck_and_queued_kernels});
+    run_on_gpu("ab", abort_stuck_and_queued_kernels);
 }
 
 /* ---- on_failure=hold ---- */
 
 static void fail_and_stay_parked(job_rank *self, size_t count, bool is_released_by_abort)
 {
-    rank_renew(self);
     expect_allreduce(self, count, 1);
     expect_stream_drains(self);
     trial t = trial_sum(self, count, 2);
@@ -229,14 +241,17 @@ static void fail_and_stay_parked(job_rank *self, size_t count, bool is_released_
 
 static void hold_every_way(job_rank *self)
 {
-    for (int apart = 0; apart < 2; apart++) {
-        rank_set(self, "host", apart && self->rank ? "host-b" : "host-a");
-        fail_and_stay_parked(self, 1000, !apart);
-        fail_and_stay_parked(self, 1000000, apart);
+    /* Once more than there are engines: the last is between hosts. */
+    for (int turn = 0; turn <= ENGINE_COUNT; turn++) {
+        rank_set(self, "host", turn == ENGINE_COUNT && self->rank ? "host-b" : "host-a");
+        use_engine(self, engine_names[turn % ENGINE_COUNT]);
+        fail_and_stay_parked(self, 1000, turn % 2 == 0);
+        rank_renew(self);
+        fail_and_stay_parked(self, 1000000, turn % 2 == 1);
     }
 }
 
-TEST_WITHIN(hold_parks_the_stream_until_abort_or_destroy, 15)
+TEST_WITHIN(hold_parks_the_stream_until_abort_or_destroy, 20)
 {
     job_run(&(job_plan){.ranks = 2,
                         .on_gpu = true,

@@ -58,17 +58,29 @@ static void launch(CUfunction kernel, void *stream, void **arguments)
     expect_equal(launch_kernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL), CUDA_SUCCESS);
 }
 
+static CUmodule load_module(void)
+{
+    __typeof__(cuModuleLoadData) *load = driver_function("cuModuleLoadData");
+    CUmodule module = NULL;
+    expect_equal(load(&module, ptx), CUDA_SUCCESS);
+    return module;
+}
+
+static CUfunction find_kernel(CUmodule module, const char *name)
+{
+    __typeof__(cuModuleGetFunction) *find = driver_function("cuModuleGetFunction");
+    CUfunction kernel = NULL;
+    expect_equal(find(&kernel, module, name), CUDA_SUCCESS);
+    return kernel;
+}
+
 void app_kernels_load(void)
 {
-    __typeof__(cuModuleLoadData) *load_module = driver_function("cuModuleLoadData");
-    __typeof__(cuModuleGetFunction) *get_function = driver_function("cuModuleGetFunction");
     launch_kernel = driver_function("cuLaunchKernel");
-
-    CUmodule module = NULL;
-    expect_equal(load_module(&module, ptx), CUDA_SUCCESS);
-    expect_equal(get_function(&nothing, module, "nothing"), CUDA_SUCCESS);
-    expect_equal(get_function(&store, module, "store"), CUDA_SUCCESS);
-    expect_equal(get_function(&busy, module, "busy"), CUDA_SUCCESS);
+    CUmodule module = load_module();
+    nothing = find_kernel(module, "nothing");
+    store = find_kernel(module, "store");
+    busy = find_kernel(module, "busy");
     expect_cuda(cudaHostAlloc((void **)&busy_is_ended, sizeof *busy_is_ended, cudaHostAllocMapped));
 
     /* A kernel's first launch may wait for the whole device, so get that over with. */
@@ -82,6 +94,11 @@ void app_kernels_load(void)
 void app_launch_nothing(void *stream)
 {
     launch(nothing, stream, NULL);
+}
+
+void app_launch_new_kernel(void *stream)
+{
+    launch(find_kernel(load_module(), "nothing"), stream, NULL);
 }
 
 void app_launch_illegal_access(void *stream)

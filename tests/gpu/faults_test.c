@@ -1,38 +1,49 @@
 /* Peers that differ, lag, stop, die or break their context, with device buffers. */
 #include "gpu/app_kernels.h"
+#include "gpu/engines.h"
 #include "harness/cuda_check.h"
 #include "scenarios/cycles.h"
 #include "scenarios/faults.h"
 
-static void suffer_every_fault(job_rank *self)
+static void suffer_all_but_death(job_rank *self)
 {
     a_late_rank_is_named_at_the_deadline(self);
     rank_renew(self);
     abort_needs_nothing_from_a_stopped_peer(self);
     a_stopped_rank_is_named_as_silent(self);
     a_rank_that_leaves_at_once_harms_no_slower_one(self, 4);
-    rank_renew(self);
+}
+
+static void suffer_every_fault(job_rank *self)
+{
+    if (self->size == 2) {
+        on_each_engine(self, suffer_all_but_death);
+        use_engine(self, "auto");
+    } else {
+        suffer_all_but_death(self);
+        rank_renew(self);
+    }
     a_rank_killed_in_mid_flight_is_named(self, 1000000);
 }
 
-TEST_WITHIN(late_stopped_and_killed_ranks_are_named_on_one_host, 20)
+TEST_WITHIN(late_stopped_and_killed_ranks_are_named_on_one_host, 30)
 {
-    job_run(&(job_plan){.hosts = "aaa", .on_gpu = true, .run = suffer_every_fault});
+    run_on_gpu("aa", suffer_every_fault);
 }
 
 TEST_WITHIN(late_stopped_and_killed_ranks_are_named_between_hosts, 20)
 {
-    job_run(&(job_plan){.hosts = "aab", .on_gpu = true, .run = suffer_every_fault});
+    run_on_gpu("aab", suffer_every_fault);
 }
 
-TEST_WITHIN(every_mismatch_is_described_on_one_host, 25)
+TEST_WITHIN(every_mismatch_is_described_on_one_host, 40)
 {
-    job_run(&(job_plan){.hosts = "aa", .on_gpu = true, .run = every_mismatch_is_described});
+    run_on_each_engine("aa", every_mismatch_is_described);
 }
 
 TEST_WITHIN(every_mismatch_is_described_between_hosts, 25)
 {
-    job_run(&(job_plan){.hosts = "aab", .on_gpu = true, .run = every_mismatch_is_described});
+    run_on_gpu("aab", every_mismatch_is_described);
 }
 
 static void be_blocked_in_cuda_when_a_peer_dies(job_rank *self)
@@ -61,8 +72,7 @@ static void be_blocked_in_cuda_when_a_peer_dies(job_rank *self)
 
 TEST_WITHIN(a_death_frees_a_thread_that_is_blocked_in_cuda, 15)
 {
-    job_run(
-        &(job_plan){.hosts = "aab", .on_gpu = true, .run = be_blocked_in_cuda_when_a_peer_dies});
+    run_on_gpu("aab", be_blocked_in_cuda_when_a_peer_dies);
 }
 
 static void break_the_context(job_rank *self)

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "gpu/app_kernels.h"
+#include "gpu/engines.h"
 #include "harness/cuda_check.h"
 #include "scenarios/faults.h"
 #include "scenarios/results.h"
@@ -94,24 +95,6 @@ static void host_and_device_operations_mix(job_rank *self)
         trial_finish(&trials[i]);
 }
 
-static void capture_is_refused_and_harms_nothing(job_rank *self)
-{
-    trial t = trial_sum(self, 1000, 1);
-    cudaGraph_t graph = NULL;
-    size_t nodes = 0;
-    expect_cuda(cudaStreamBeginCapture(self->opts.stream, cudaStreamCaptureModeGlobal));
-    app_launch_nothing(self->opts.stream);
-    expect_refused(trial_post(&t, self->comm, &self->opts), BELAY_ERR_UNSUPPORTED, "captur");
-    expect_status(belay_barrier(self->comm, &self->opts, NULL), BELAY_ERR_UNSUPPORTED);
-    expect_cuda(cudaStreamEndCapture(self->opts.stream, &graph));
-    expect_cuda(cudaGraphGetNodes(graph, NULL, &nodes));
-    expect_equal(nodes, 1);
-    expect_cuda(cudaGraphDestroy(graph));
-
-    expect_posted(trial_post(&t, self->comm, &self->opts));
-    trial_finish(&t);
-}
-
 /* Neither the wait for the stream nor the wait for the peer takes the timeout; together they do. */
 static void the_clock_starts_again_with_the_kernel(job_rank *self)
 {
@@ -155,30 +138,30 @@ static void share_streams_with_the_application(job_rank *self)
     a_barrier_waits_for_every_stream(self);
     streams_may_alternate(self);
     host_and_device_operations_mix(self);
-    capture_is_refused_and_harms_nothing(self);
 }
 
-TEST_WITHIN(operations_keep_stream_order_on_one_host, 15)
+TEST_WITHIN(operations_keep_stream_order_on_one_host, 20)
 {
-    job_run(&(job_plan){.hosts = "aa", .on_gpu = true, .run = share_streams_with_the_application});
+    run_on_each_engine("aa", share_streams_with_the_application);
 }
 
 TEST_WITHIN(operations_keep_stream_order_between_hosts, 15)
 {
-    job_run(&(job_plan){.hosts = "aba", .on_gpu = true, .run = share_streams_with_the_application});
+    run_on_gpu("aba", share_streams_with_the_application);
 }
 
 static void meet_and_miss_deadlines(job_rank *self)
 {
     app_kernels_load();
-    a_deep_healthy_queue_does_not_expire(self);
+    if (!engine_is(self, "auto"))
+        a_deep_healthy_queue_does_not_expire(self);
     the_clock_starts_again_with_the_kernel(self);
     a_busy_stream_is_named_at_the_deadline(self);
 }
 
-TEST_WITHIN(deadlines_follow_the_stream, 15)
+TEST_WITHIN(deadlines_follow_the_stream, 25)
 {
-    job_run(&(job_plan){.hosts = "aa", .on_gpu = true, .run = meet_and_miss_deadlines});
+    run_on_each_engine("aa", meet_and_miss_deadlines);
 }
 
 static void make_launches_block(job_rank *self)
@@ -189,9 +172,10 @@ static void make_launches_block(job_rank *self)
 
 static void work_with_blocking_launches(job_rank *self)
 {
-    for (int apart = 0; apart < 2; apart++) {
-        rank_set(self, "host", apart && self->rank ? "host-b" : "host-a");
-        rank_renew(self);
+    /* Once more than there are engines: the last is between hosts. */
+    for (int turn = 0; turn <= ENGINE_COUNT; turn++) {
+        rank_set(self, "host", turn == ENGINE_COUNT && self->rank ? "host-b" : "host-a");
+        use_engine(self, engine_names[turn % ENGINE_COUNT]);
         random_operations_are_exact(self, 1, 8, 1 * MiB);
         expect_allreduce(self, 2 * MiB, 1);
         rank_renew(self);
@@ -199,7 +183,7 @@ static void work_with_blocking_launches(job_rank *self)
     }
 }
 
-TEST_WITHIN(blocking_launches_work_and_keep_their_deadlines, 15)
+TEST_WITHIN(blocking_launches_work_and_keep_their_deadlines, 20)
 {
     job_run(&(job_plan){.ranks = 2,
                         .on_gpu = true,

@@ -242,8 +242,8 @@ static void post_a_flood(job_rank *self, const buffer *data)
         expect_status(belay_test(f.tokens[i]), is_accepted ? BELAY_ERR_ABORTED : BELAY_ERR_AGAIN);
         accepted += is_accepted;
     }
-    /* On a GPU the launch queue sets a lower limit. */
-    expect(accepted >= (self->on_gpu ? 100 : FLOOD_POSTS));
+    /* On a GPU the launch queue sets a lower limit, and an operation may take many entries. */
+    expect(accepted >= (self->on_gpu ? 8 : FLOOD_POSTS));
     expect_eventually(f.ends >= accepted);
     expect_equal(f.ends, accepted);
 }
