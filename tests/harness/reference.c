@@ -51,7 +51,7 @@ uint64_t random_next(uint64_t *state)
 
 /* ---- Floats as bits ---- */
 
-static uint64_t low_bits(int count)
+static uint64_t low_bits(unsigned count)
 {
     return count >= 64 ? UINT64_MAX : ((uint64_t)1 << count) - 1;
 }
@@ -99,7 +99,7 @@ static double decode(const format *f, uint64_t bits)
                   power_of_two((exponent ? exponent : 1) - exponent_bias(f) - f->fraction_bits);
     if (magnitude > largest_bits(f))
         size = fraction ? NAN : INFINITY;
-    return copysign(size, 0.5 - (double)(bits >> (f->bits - 1)));
+    return bits & sign_bit(f) ? -size : size;
 }
 
 /* Rounds to nearest, ties to even. 8-bit floats saturate. */
