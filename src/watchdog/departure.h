@@ -22,6 +22,10 @@ void departure_note_gone(departure *departure, gossip *gossip, int peer, nanos n
 /* Fails operations that need a rank that has gone. */
 void departure_judge(const departure *departure, gossip *gossip, nanos now);
 
+/* Is a host send or receive pending here whose other end that rank finished before it left, and
+ * whose data may yet come? */
+bool departure_can_finish_transfer(const gossip *gossip, int rank, nanos now);
+
 /* While leaving: asks for the receipts that are not asked for yet. */
 void departure_hand_over(gossip *gossip);
 bool departure_is_handed_over(const gossip *gossip);

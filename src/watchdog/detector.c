@@ -39,6 +39,7 @@ void detector_receive(detector *detector, int from, const note *note, nanos now)
         gossip_take_verdict(gossip, from, note, now);
         break;
     case NOTE_GOODBYE:
+    case NOTE_LONG_GOODBYE:
         departure_take_goodbye(&detector->departure, gossip, from, note, now);
         break;
     case NOTE_NICS:
@@ -64,6 +65,10 @@ void detector_receive(detector *detector, int from, const note *note, nanos now)
         if (gossip_may_judge(gossip))
             gossip->port.compare(gossip->port.arg, from, note->compare.number,
                                  &note->compare.signature);
+        break;
+    case NOTE_INQUIRY:
+    case NOTE_REPLY:
+        inquiry_take(&detector->inquiry, gossip, note);
         break;
     default:
         break;
@@ -136,6 +141,8 @@ nanos detector_tick(detector *detector, nanos now)
         judges_at = silence_judge(&detector->silence, gossip, now);
     if (gossip_may_judge(gossip))
         judges_at = nanos_min(judges_at, diagnosis_judge(&detector->diagnosis, gossip, now));
+    if (gossip_may_judge(gossip))
+        judges_at = nanos_min(judges_at, inquiry_judge(&detector->inquiry, gossip, now));
     if (gossip->is_leaving)
         departure_hand_over(gossip);
 
@@ -146,11 +153,18 @@ nanos detector_tick(detector *detector, nanos now)
 static bool may_finish_spared_work(const gossip *gossip, nanos now)
 {
     const workload *work = &gossip->work;
-    if (work->finished >= gossip->verdict.verdict.spared || work->finished >= work->posted)
+    const note *verdict = &gossip->verdict;
+    bool has_collective = work->finished < verdict->verdict.spared && work->finished < work->posted;
+    bool has_transfer = verdict->verdict.cause == BELAY_ERR_PEER_DEAD &&
+                        departure_can_finish_transfer(gossip, verdict->rank, now);
+    if (!has_collective && !has_transfer)
         return false;
 
     for (int queue = 0; queue < COLLECTIVE_QUEUES; queue++)
         if (work->has_head[queue] && now >= work->heads[queue].deadline)
+            return false;
+    for (int i = 0; i < work->other_count; i++)
+        if (now >= work->others[i].deadline)
             return false;
     /* The ranks that have failed may have taken data with them. */
     return now - gossip->verdict_at < gossip->peer_timeout;
@@ -175,8 +189,8 @@ void detector_leave(detector *detector, nanos now)
 {
     gossip *gossip = &detector->gossip;
     gossip->is_leaving = true;
-    note made = {.kind = NOTE_GOODBYE, .rank = gossip->roster->rank};
-    made.finished = gossip->work.finished;
+    note made =
+        note_goodbye(gossip->roster->rank, gossip->work.finished, gossip->work.transfers_finished);
     departure_take_goodbye(&detector->departure, gossip, -1, &made, now);
 }
 

@@ -7,6 +7,7 @@
 
 #include "watchdog/departure.h"
 #include "watchdog/diagnosis.h"
+#include "watchdog/inquiry.h"
 #include "watchdog/silence.h"
 
 typedef struct detector {
@@ -14,6 +15,7 @@ typedef struct detector {
     silence silence;
     departure departure;
     diagnosis diagnosis;
+    inquiry inquiry;
     nanos judges_at; /* a tick from then on may blame: read every connection first */
 } detector;
 

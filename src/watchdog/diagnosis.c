@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #define COMPARE_INTERVAL_MAX (2 * SECOND)
 
@@ -18,6 +19,8 @@ static standing own_standing(const gossip *gossip, int queue)
     own.number = head->number;
     own.signature = head->signature;
     own.waiting_for = head->waiting_for;
+    own.copy = head->copy;
+    own.copies = head->copies;
     own.stage = head->stage == STAGE_RUNNING ? STANDING_RUNNING : STANDING_BEHIND_STREAM;
     return own;
 }
@@ -117,6 +120,13 @@ static finding find_reason(const gossip *gossip, const survey *result, int queue
         (void)snprintf(text, room, "every rank has posted it, and it is still running at %s",
                        who.text);
     }
+
+    const standing *copier = last.copies ? &last : &own;
+    size_t used = strlen(text);
+    if (copier->copies)
+        (void)snprintf(text + used, room - used,
+                       "; at rank %d, copy %u of %" PRIu64 " has not finished", copier->rank,
+                       copier->copy, copier->copies);
     return found;
 }
 

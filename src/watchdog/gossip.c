@@ -1,6 +1,5 @@
 #include "watchdog/gossip.h"
 
-#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,6 +33,8 @@ bool gossip_init(gossip *gossip, const roster *roster, const detector_port *port
 
 void gossip_free(gossip *gossip)
 {
+    for (int rank = 0; gossip->rumours && rank < gossip->roster->size; rank++)
+        free(gossip->rumours[rank].transfers);
     free(gossip->rumours);
     free(gossip->contacts);
     gossip->rumours = NULL;
@@ -88,6 +89,27 @@ void gossip_spread(const gossip *gossip, const note *note, int except)
             gossip_send(gossip, gossip->contacts[i].rank, note);
 }
 
+static int ring_distance(const gossip *gossip, int a, int b)
+{
+    int places = abs(a - b);
+    return 2 * places > gossip->roster->size ? gossip->roster->size - places : places;
+}
+
+void gossip_route(const gossip *gossip, int to, const note *note)
+{
+    int own_distance = ring_distance(gossip, gossip->roster->rank, to);
+    for (int i = 0; i < gossip->contact_count; i++)
+        if (ring_distance(gossip, gossip->contacts[i].rank, to) < own_distance)
+            gossip_send(gossip, gossip->contacts[i].rank, note);
+}
+
+static void repeat_goodbye(const gossip *gossip, int peer, int rank)
+{
+    const rumour *of = &gossip->rumours[rank];
+    note made = note_goodbye(rank, of->finished, of->transfers);
+    gossip_send(gossip, peer, &made);
+}
+
 void gossip_repeat(const gossip *gossip, int peer)
 {
     if (gossip->news == 0)
@@ -100,8 +122,7 @@ void gossip_repeat(const gossip *gossip, int peer)
     for (int rank = 0; rank < gossip->roster->size; rank++) {
         const rumour *of = &gossip->rumours[rank];
         if (of->presence == LEFT)
-            gossip_send(gossip, peer,
-                        &(note){.kind = NOTE_GOODBYE, .rank = rank, .finished = of->finished});
+            repeat_goodbye(gossip, peer, rank);
         else if (of->nics_serial)
             gossip_send(gossip, peer,
                         &(note){.kind = NOTE_NICS,
@@ -158,10 +179,12 @@ work_text gossip_during(const gossip *gossip)
     for (int queue = 0; queue < COLLECTIVE_QUEUES; queue++)
         if (work->has_head[queue] && (!oldest || work->heads[queue].number < oldest->number))
             oldest = &work->heads[queue];
+    if (!oldest && work->other_count)
+        oldest = &work->others[0];
 
     work_text during = {""};
     if (oldest)
-        (void)snprintf(during.text, sizeof during.text, " during %s #%" PRIu64,
-                       signature_kind_name(&oldest->signature), oldest->number);
+        (void)snprintf(during.text, sizeof during.text, " during %s",
+                       signature_name(&oldest->signature, oldest->number).text);
     return during;
 }

@@ -23,10 +23,17 @@ typedef struct detector_port {
 
 /* A picture of this rank's ledger. */
 typedef struct workload {
+    /* Collectives. */
     uint64_t posted;
     uint64_t finished;
     bool has_head[COLLECTIVE_QUEUES];
     ledger_view heads[COLLECTIVE_QUEUES];
+    /* The heads of the other queues that have one: a replay, sends and receives. These three stay
+     * valid until the next picture. */
+    const ledger_view *others;
+    int other_count;
+    const tally *transfers_posted; /* both are NULL if there has been none */
+    const tally *transfers_finished;
 } workload;
 
 typedef enum presence {
@@ -47,6 +54,9 @@ typedef struct rumour {
     nanos doubted_at;
     uint64_t alive_serial;
     nanos alive_at;
+    uint64_t inquiry_serial;
+    uint64_t reply_serial;
+    tally *transfers; /* of its long goodbye, or NULL */
 } rumour;
 
 /* A rank that this one talks to directly. */
@@ -88,6 +98,8 @@ void gossip_lose(gossip *gossip, int rank, presence presence, nanos now);
 void gossip_send(const gossip *gossip, int peer, const note *note);
 /* To every contact but `except`, which may be -1. */
 void gossip_spread(const gossip *gossip, const note *note, int except);
+/* To one rank, by way of every contact that is nearer to it. */
+void gossip_route(const gossip *gossip, int to, const note *note);
 /* Says every lasting note again. */
 void gossip_repeat(const gossip *gossip, int peer);
 
@@ -100,7 +112,7 @@ void gossip_blame(gossip *gossip, nanos now, belay_status cause, int rank, const
     __attribute__((format(printf, 5, 6)));
 
 typedef struct work_text {
-    char text[64];
+    char text[sizeof(signature_text) + 8];
 } work_text;
 
 /* " during allreduce #17", or nothing if this rank is idle. */

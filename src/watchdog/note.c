@@ -4,14 +4,31 @@
 
 #define WITH(member) (NOTE_HEADER_BYTES + sizeof(((note *)NULL)->member))
 
+note note_goodbye(int rank, uint64_t finished, const tally *transfers)
+{
+    note made = {.kind = transfers ? NOTE_LONG_GOODBYE : NOTE_GOODBYE, .rank = rank};
+    made.finished = finished;
+    if (transfers)
+        made.transfers = *transfers;
+    return made;
+}
+
 size_t note_bytes(uint32_t kind)
 {
     static const size_t bytes[NOTE_KINDS] = {
-        [NOTE_VERDICT] = WITH(verdict),     [NOTE_GOODBYE] = WITH(finished),
-        [NOTE_NICS] = WITH(nics_down),      [NOTE_HANDOVER] = NOTE_HEADER_BYTES,
-        [NOTE_RECEIPT] = NOTE_HEADER_BYTES, [NOTE_BEAT] = NOTE_HEADER_BYTES,
-        [NOTE_DOUBT] = WITH(doubter),       [NOTE_ALIVE] = NOTE_HEADER_BYTES,
-        [NOTE_SURVEY] = WITH(survey),       [NOTE_COMPARE] = WITH(compare),
+        [NOTE_VERDICT] = WITH(verdict),
+        [NOTE_GOODBYE] = WITH(finished),
+        [NOTE_NICS] = WITH(nics_down),
+        [NOTE_HANDOVER] = NOTE_HEADER_BYTES,
+        [NOTE_RECEIPT] = NOTE_HEADER_BYTES,
+        [NOTE_BEAT] = NOTE_HEADER_BYTES,
+        [NOTE_DOUBT] = WITH(doubter),
+        [NOTE_ALIVE] = NOTE_HEADER_BYTES,
+        [NOTE_SURVEY] = WITH(survey),
+        [NOTE_COMPARE] = WITH(compare),
+        [NOTE_INQUIRY] = WITH(inquiry),
+        [NOTE_REPLY] = WITH(reply),
+        [NOTE_LONG_GOODBYE] = WITH(finished) + sizeof(tally),
     };
     return kind < NOTE_KINDS ? bytes[kind] : 0;
 }
@@ -46,6 +63,11 @@ bool note_is_valid(const note *note, int size)
                memchr(note->verdict.message, 0, sizeof note->verdict.message);
     case NOTE_DOUBT:
         return is_rank(note->rank, size) && is_rank(note->doubter, size);
+    case NOTE_INQUIRY:
+        return is_rank(note->rank, size) && signature_is_transfer(&note->inquiry) &&
+               is_rank(note->inquiry.root, size);
+    case NOTE_REPLY:
+        return is_rank(note->rank, size) && note->reply <= MATCH_ENDED;
     case NOTE_SURVEY:
         return is_valid_survey(&note->survey, size);
     default:

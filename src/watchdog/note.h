@@ -2,14 +2,16 @@
  * and a repeat changes nothing. Any thread. */
 #pragma once
 
+#include "link/roster.h"
 #include "progress/ledger.h"
 
 typedef enum note_kind {
     /* Lasting: they are said again on every new connection. */
-    NOTE_VERDICT,  /* the first failure; rank is the one to blame, or -1 */
-    NOTE_GOODBYE,  /* rank has left */
-    NOTE_NICS,     /* which of rank's NICs are down */
-    NOTE_HANDOVER, /* the sender is leaving, and wants a receipt for all that it has said */
+    NOTE_VERDICT,      /* the first failure; rank is the one to blame, or -1 */
+    NOTE_GOODBYE,      /* rank has left */
+    NOTE_LONG_GOODBYE, /* the same, of a rank that has sent or received */
+    NOTE_NICS,         /* which of rank's NICs are down */
+    NOTE_HANDOVER,     /* the sender is leaving, and wants a receipt for all that it has said */
     NOTE_RECEIPT,
     /* Passing: a timer repeats them, so they may be dropped. */
     NOTE_BEAT,
@@ -17,6 +19,8 @@ typedef enum note_kind {
     NOTE_ALIVE,   /* rank's answer */
     NOTE_SURVEY,  /* a deadline has passed: who is furthest behind? */
     NOTE_COMPARE, /* the sender is stalled in this operation */
+    NOTE_INQUIRY, /* a send or receive of rank's is overdue: how far is the other end? */
+    NOTE_REPLY,   /* to rank's inquiry */
     NOTE_KINDS
 } note_kind;
 
@@ -33,7 +37,9 @@ typedef struct standing {
     op_signature signature; /* zero if it is not posted */
     int32_t rank;
     int32_t waiting_for; /* or -1 */
-    uint64_t stage;
+    uint32_t stage;
+    uint32_t copy;
+    uint64_t copies;
 } standing;
 
 typedef struct survey {
@@ -47,13 +53,48 @@ typedef struct verdict {
     char message[FAILURE_MESSAGE_MAX];
 } verdict;
 
+/* For each queue of sends or receives, the low half of a count. */
+typedef struct tally {
+    uint32_t counts[4 * RANKS_MAX];
+} tally;
+
+static inline int tally_place(bool on_stream, op_kind kind, int peer)
+{
+    return ledger_transfer_queue(on_stream, kind, peer) - QUEUE_FIRST_TRANSFER;
+}
+
+/* `rank` has posted the transfer. Does its peer's tally, which is NULL if it is all zero, count the
+ * one that matches it? */
+static inline bool tally_counts_match(const tally *theirs, const op_signature *transfer, int rank)
+{
+    if (!theirs)
+        return false;
+    op_kind opposite = transfer->kind == OP_SEND ? OP_RECV : OP_SEND;
+    uint32_t count = theirs->counts[tally_place(transfer->on_stream, opposite, rank)];
+    return (int32_t)(count - transfer->number) > 0;
+}
+
+/* Where the send or receive that matches an overdue one stands. */
+typedef enum match_state {
+    MATCH_UNKNOWN,
+    MATCH_UNPOSTED,
+    MATCH_BEHIND_STREAM,
+    MATCH_UNDER_WAY,
+    MATCH_ENDED
+} match_state;
+
 typedef struct note {
     uint32_t kind;
     int32_t rank;
     uint64_t serial; /* the higher is the newer, among notes of one kind about one rank */
     union {
         verdict verdict;
-        uint64_t finished;  /* goodbye: the first operation that did not end OK */
+        struct {
+            uint64_t finished; /* goodbye: the first collective that did not end OK */
+            tally transfers;   /* long goodbye: how many ended OK */
+        };
+        op_signature inquiry;
+        uint64_t reply;     /* a match_state */
         uint64_t nics_down; /* a bit for each NIC of the card */
         int64_t doubter;
         survey survey;
@@ -66,6 +107,8 @@ typedef struct note {
 
 #define NOTE_HEADER_BYTES offsetof(note, verdict)
 
+/* transfers may be NULL. */
+note note_goodbye(int rank, uint64_t finished, const tally *transfers);
 /* How much of the struct travels; 0 for an unknown kind. */
 size_t note_bytes(uint32_t kind);
 /* Is every field in range, in a group of `size`? */

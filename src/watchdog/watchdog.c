@@ -10,6 +10,7 @@
 #include "watchdog/life.h"
 #include "watchdog/netlink.h"
 #include "watchdog/patrol.h"
+#include "watchdog/picture.h"
 #include "watchdog/trunk.h"
 
 /* How often the life pages and the ledger are looked at. */
@@ -30,10 +31,10 @@ struct watchdog {
     trunk_plan trunk_plan;
     detector detector;
     watched *peers; /* per rank */
+    picture picture;
     nanos now;
     nanos started_at;
     nanos moved_at;
-    uint64_t moves;
     bool is_started;
     belay_status trouble;
     int troubled_peer;
@@ -143,16 +144,10 @@ static void each_trunk(watchdog *dog, void (*act)(trunk *trunk))
 static void wake(void *arg)
 {
     watchdog *dog = arg;
-    const ledger *ledger = dog->plan.ledger;
     dog->now = clock_now();
-
-    workload work = {.posted = ledger_posted(ledger), .finished = ledger_finished(ledger)};
-    for (int queue = 0; queue < COLLECTIVE_QUEUES; queue++)
-        work.has_head[queue] = ledger_view_head(ledger, (ledger_queue)queue, &work.heads[queue]);
-    detector_observe(&dog->detector, &work);
-    if (dog->moves != work.posted + work.finished)
+    if (picture_take(&dog->picture, dog->plan.ledger, dog->plan.roster->size))
         dog->moved_at = dog->now;
-    dog->moves = work.posted + work.finished;
+    detector_observe(&dog->detector, &dog->picture.work);
 
     const belay_failure *failure = abort_failure(dog->plan.scope);
     if (failure)
@@ -176,10 +171,10 @@ static void report_trouble(watchdog *dog)
 /* A process without a GPU closes its sockets soon enough, once the wait has grown long. */
 static nanos next_round(const watchdog *dog)
 {
-    const workload *work = &dog->detector.gossip.work;
     const roster *roster = dog->plan.roster;
-    bool is_busy = dog->now - dog->moved_at < BUSY_TIME ||
-                   (work->posted > work->finished && roster->cards[roster->rank].gpu_blocks > 0);
+    bool is_busy =
+        dog->now - dog->moved_at < BUSY_TIME ||
+        (!ledger_is_empty(dog->plan.ledger) && roster->cards[roster->rank].gpu_blocks > 0);
     nanos round = is_busy && !abort_is_halted(dog->plan.scope) ? BUSY_ROUND : IDLE_ROUND;
     round = nanos_min(round, silence_beat(dog->plan.peer_timeout));
     return (dog->now / round + 1) * round;

@@ -84,18 +84,167 @@ TEST(a_count_whose_bytes_overflow_is_refused)
 static void pass_bad_types(belay_comm *comm)
 {
     int64_t data[2] = {0};
-    refuse_allreduce(comm, data, data, 1, BELAY_BF16 + 1, BELAY_SUM, "dtype");
+    refuse_allreduce(comm, data, data, 1, BELAY_F8E5M2 + 1, BELAY_SUM, "dtype");
     refuse_allreduce(comm, data, data, 1, (belay_dtype)-1, BELAY_SUM, "dtype");
     refuse_allreduce(comm, data, data, 1, BELAY_F32 + 256, BELAY_SUM, "dtype");
-    refuse_allreduce(comm, data, data, 1, BELAY_F32, BELAY_AVG + 1, "op");
+    refuse_allreduce(comm, data, data, 1, BELAY_F32, BELAY_PREMUL_SUM + 1, "op");
     refuse_allreduce(comm, data, data, 1, BELAY_F32, (belay_redop)-1, "op");
-    expect_refused(belay_allreduce(comm, data, data, 1, BELAY_I32, BELAY_AVG, NULL, NULL),
-                   BELAY_ERR_UNSUPPORTED, "i32");
 }
 
 TEST(unknown_types_and_operators_are_refused)
 {
     expect_harmless(pass_bad_types);
+}
+
+#define expect_invalid(call, named) expect_refused(call, BELAY_ERR_INVALID, named)
+
+static void pass_bad_ranks(belay_comm *comm)
+{
+    static const int bad[] = {-1, 2, 65536, INT32_MIN};
+    float a[2] = {0};
+    float b[2] = {0};
+    for (size_t i = 0; i < sizeof bad / sizeof *bad; i++) {
+        expect_invalid(belay_reduce(comm, a, b, 1, BELAY_F32, BELAY_SUM, bad[i], NULL, NULL),
+                       "root");
+        expect_invalid(belay_gather(comm, a, b, 1, BELAY_F32, bad[i], NULL, NULL), "root");
+        expect_invalid(belay_scatter(comm, a, b, 1, BELAY_F32, bad[i], NULL, NULL), "root");
+        expect_invalid(belay_broadcast(comm, a, b, 0, BELAY_F32, bad[i], NULL, NULL), "root");
+        expect_invalid(belay_send(comm, a, 1, BELAY_F32, bad[i], NULL, NULL), "peer");
+        expect_invalid(belay_recv(comm, a, 0, BELAY_F32, bad[i], NULL, NULL), "peer");
+    }
+}
+
+TEST(a_bad_root_or_peer_is_refused)
+{
+    expect_harmless(pass_bad_ranks);
+}
+
+/* At rank 0 of 2, with segments of 4. */
+static void pass_misplaced_segments(belay_comm *comm)
+{
+    int32_t d[16] = {0};
+    expect_invalid(belay_allgather(comm, d + 4, d, 4, BELAY_I32, NULL, NULL), "segment of recv");
+    expect_invalid(belay_allgather(comm, d + 7, d, 4, BELAY_I32, NULL, NULL), "overlap");
+    expect_invalid(belay_gather(comm, d + 4, d, 4, BELAY_I32, 0, NULL, NULL), "overlap");
+    expect_invalid(belay_scatter(comm, d, d + 4, 4, BELAY_I32, 0, NULL, NULL), "segment of send");
+    expect_invalid(belay_reduce_scatter(comm, d, d + 7, 4, BELAY_I32, BELAY_SUM, NULL, NULL),
+                   "overlap");
+    expect_invalid(belay_reduce(comm, d, d + 1, 4, BELAY_I32, BELAY_SUM, 0, NULL, NULL), "overlap");
+    expect_invalid(belay_broadcast(comm, d + 3, d, 4, BELAY_I32, 0, NULL, NULL), "overlap");
+    expect_invalid(belay_alltoall(comm, d, d + 7, 4, BELAY_I32, NULL, NULL), "overlap");
+
+    expect_invalid(belay_gather(comm, d, NULL, 4, BELAY_I32, 0, NULL, NULL), "recv is NULL");
+    expect_invalid(belay_scatter(comm, NULL, d, 4, BELAY_I32, 0, NULL, NULL), "send is NULL");
+    expect_invalid(belay_broadcast(comm, d, NULL, 4, BELAY_I32, 1, NULL, NULL), "recv is NULL");
+    expect_invalid(belay_send(comm, NULL, 4, BELAY_I32, 1, NULL, NULL), "buffer is NULL");
+    expect_invalid(belay_recv(comm, NULL, 4, BELAY_I32, 1, NULL, NULL), "buffer is NULL");
+
+    size_t fits_once = PTRDIFF_MAX / 4;
+    expect_invalid(belay_allgather(comm, d, d, fits_once, BELAY_I32, NULL, NULL),
+                   "2 ranks overflow");
+    expect_invalid(belay_gather(comm, d, NULL, fits_once, BELAY_I32, 1, NULL, NULL), "count");
+    expect_invalid(belay_alltoall(comm, d, d, fits_once, BELAY_I32, NULL, NULL), "count");
+    expect_invalid(belay_send(comm, d, SIZE_MAX / 4 + 1, BELAY_I32, 1, NULL, NULL), "count");
+}
+
+TEST(segments_that_are_missing_too_large_or_not_in_place_are_refused)
+{
+    expect_harmless(pass_misplaced_segments);
+}
+
+#define PAIR(a, b) ((const size_t[]){a, b})
+
+static void pass_bad_arrays(belay_comm *comm)
+{
+    static const size_t twos[] = {2, 2};
+    static const size_t packed[] = {0, 2};
+    const struct {
+        const size_t *arrays[4];
+        int recv_at;
+        const char *named;
+    } cases[] = {
+        {{NULL, packed, twos, packed}, 8, "send_counts is NULL"},
+        {{twos, NULL, twos, packed}, 8, "send_offsets is NULL"},
+        {{twos, packed, NULL, packed}, 8, "recv_counts is NULL"},
+        {{twos, packed, twos, NULL}, 8, "recv_offsets is NULL"},
+        {{PAIR(2, SIZE_MAX / 4 + 1), packed, twos, packed}, 8, "send_counts[1]"},
+        {{twos, packed, twos, PAIR(0, SIZE_MAX - 1)}, 8, "recv_offsets[1]"},
+        {{twos, packed, PAIR(1, 2), packed}, 8, "recv_counts[0] is 1"},
+        {{twos, packed, twos, PAIR(1, 0)}, 8, "ranks 0 and 1 overlap"},
+        {{twos, packed, twos, packed}, 3, "for rank 1 and recv's from rank 0 overlap"},
+        {{twos, packed, twos, PAIR(2, 0)}, 0, "overlap"},
+        {{twos, packed, PAIR(2, 3), packed}, 0, "overlap"},
+    };
+    int32_t data[16] = {0};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        const size_t *const *of = cases[i].arrays;
+        note("case %zu", i);
+        expect_invalid(belay_alltoallv(comm, data, of[0], of[1], data + cases[i].recv_at, of[2],
+                                       of[3], BELAY_I32, NULL, NULL),
+                       cases[i].named);
+    }
+    expect_invalid(
+        belay_alltoallv(comm, NULL, twos, packed, data, twos, packed, BELAY_I32, NULL, NULL),
+        "send is NULL");
+}
+
+TEST(bad_arrays_of_an_alltoallv_are_refused)
+{
+    expect_harmless(pass_bad_arrays);
+}
+
+static void use_what_only_looks_like_overlap(job_rank *self)
+{
+    int32_t own = 10 * self->rank;
+    int32_t woven[5] = {-1, own, -1, own + 1, -1};
+    belay_token token = 0;
+    expect_posted(belay_alltoallv(self->comm, woven, PAIR(1, 1), PAIR(1, 3), woven, PAIR(1, 1),
+                                  PAIR(4, 2), BELAY_I32, NULL, &token));
+    expect_ok(token);
+    expect_equal(woven[4], self->rank);
+    expect_equal(woven[2], 10 + self->rank);
+    expect(woven[0] == -1 && woven[1] == own && woven[3] == own + 1);
+
+    /* Only the root uses recv. */
+    int32_t data[4] = {own, own};
+    expect_posted(belay_reduce(self->comm, data, data + (self->rank == 0 ? 2 : 1), 2, BELAY_I32,
+                               BELAY_SUM, 0, NULL, &token));
+    expect_ok(token);
+    expect_equal(data[2], self->rank == 0 ? 10 : 0);
+
+    expect_posted(belay_alltoallv(self->comm, NULL, PAIR(0, 0), PAIR(SIZE_MAX, 0), NULL, PAIR(0, 0),
+                                  PAIR(0, SIZE_MAX), BELAY_I32, NULL, &token));
+    expect_ok(token);
+}
+
+TEST(interleaved_unused_and_empty_segments_are_legal)
+{
+    job_run(&(job_plan){.ranks = 2, .run = use_what_only_looks_like_overlap});
+}
+
+static void refuse_scalar(belay_comm *comm, belay_redop op, uint64_t flags, const void *scalar,
+                          const char *named)
+{
+    float data = 0;
+    expect_invalid(belay_allreduce(comm, &data, &data, 1, BELAY_F32, op,
+                                   BELAY_OPTS(.flags = flags, .scalar = scalar), NULL),
+                   named);
+}
+
+static void pass_bad_scalars(belay_comm *comm)
+{
+    float half[2] = {0.5F};
+    uint64_t on_device = BELAY_ON_STREAM | BELAY_SCALAR_ON_DEVICE;
+    refuse_scalar(comm, BELAY_PREMUL_SUM, 0, NULL, "opts.scalar is NULL");
+    refuse_scalar(comm, BELAY_SUM, 0, half, "opts.scalar is set");
+    refuse_scalar(comm, BELAY_SUM, on_device, NULL, "BELAY_SCALAR_ON_DEVICE is set");
+    refuse_scalar(comm, BELAY_PREMUL_SUM, BELAY_SCALAR_ON_DEVICE, half, "needs BELAY_ON_STREAM");
+    refuse_scalar(comm, BELAY_PREMUL_SUM, on_device, (char *)half + 1, "aligned");
+}
+
+TEST(a_scalar_that_is_missing_or_out_of_place_is_refused)
+{
+    expect_harmless(pass_bad_scalars);
 }
 
 static void refuse_opts(belay_comm *comm, const belay_opts *opts, const char *named)
@@ -129,6 +278,7 @@ static void pass_bad_opts(belay_comm *comm)
     refuse_opts(comm, BELAY_OPTS(.flags = 2), "flags");
     refuse_opts(comm, BELAY_OPTS(.flags = UINT64_C(1) << 63), "flags");
     refuse_opts(comm, BELAY_OPTS(.stream = &stream), "stream");
+    refuse_opts(comm, BELAY_OPTS(.scalar = &stream), "scalar");
     refuse_opts(comm, BELAY_OPTS(.timeout_ms = -2), "timeout_ms");
     expect_refused(belay_barrier(comm, &later.known, NULL), BELAY_ERR_UNSUPPORTED, "opts");
     expect_refused(belay_barrier(comm, BELAY_STREAM(NULL), NULL), BELAY_ERR_INVALID, "device");

@@ -317,6 +317,36 @@ void world_post(world *world, int rank, uint64_t number, nanos timeout)
     };
 }
 
+void world_transferred(world *world, int rank, op_signature which, uint32_t count)
+{
+    actor *self = &world->actors[rank];
+    int place = tally_place(which.on_stream, which.kind, which.root);
+    self->transfers_posted.counts[place] = count;
+    self->transfers_finished.counts[place] = count;
+    self->work.transfers_posted = &self->transfers_posted;
+    self->work.transfers_finished = &self->transfers_finished;
+    self->work.other_count = 0;
+    self->ticks_at = world->now;
+}
+
+ledger_view *world_transfer(world *world, int rank, op_signature which, nanos timeout)
+{
+    actor *self = &world->actors[rank];
+    if (!which.is_captured) {
+        world_transferred(world, rank, which, which.number);
+        self->transfers_posted.counts[tally_place(which.on_stream, which.kind, which.root)]++;
+    }
+    self->transfer = (ledger_view){.number = which.number,
+                                   .signature = which,
+                                   .waiting_for = -1,
+                                   .since = world->now,
+                                   .deadline = world->now + timeout};
+    self->work.others = &self->transfer;
+    self->work.other_count = 1;
+    self->ticks_at = world->now;
+    return &self->transfer;
+}
+
 void world_expect_no_failure(const world *world)
 {
     for (int rank = 0; rank < world->size; rank++)

@@ -29,6 +29,9 @@ typedef struct actor {
     uint64_t nics_down; /* of any rank */
     int mismatches;
 
+    ledger_view transfer;
+    tally transfers_posted;
+    tally transfers_finished;
     nanos ticks_at;
     int unread;
     struct edge *edges;
@@ -62,6 +65,12 @@ void world_reset(world *world, int rank);
 void world_post(world *world, int rank, uint64_t number, nanos timeout);
 /* The rank has posted and finished `count` operations. */
 void world_idle(world *world, int rank, uint64_t count);
+
+/* The rank has finished that many sends to the peer, or receives from it, and is idle. */
+void world_transferred(world *world, int rank, op_signature which, uint32_t count);
+/* The rank has finished all before which.number, and has posted that one just now; or, if it is
+ * captured, a replay has begun. Returns its picture. */
+ledger_view *world_transfer(world *world, int rank, op_signature which, nanos timeout);
 
 void world_expect_no_failure(const world *world);
 void world_expect_failure_at(const world *world, int rank, belay_status cause, int blamed,

@@ -76,6 +76,17 @@ STORY(all_agree_when_nobody_is_behind, 2)
     world_expect_failure(w, BELAY_ERR_TIMEOUT, 1, "every rank has posted it");
 }
 
+STORY(all_name_the_copy_that_is_stuck, 2)
+{
+    int stuck = world_pick(w, w->size);
+    all_post(w, 18, DEADLINE);
+    world_post(w, stuck, 17, 10 * SECOND);
+    w->actors[stuck].work.heads[QUEUE_HOST].copy = 7;
+    w->actors[stuck].work.heads[QUEUE_HOST].copies = 8;
+    run_past_every_deadline(w);
+    world_expect_failure(w, BELAY_ERR_TIMEOUT, stuck, "copy 7 of 8 has not finished");
+}
+
 STORY(an_operation_that_ends_during_the_survey_is_not_failed, 2)
 {
     for (int rank = 0; rank < w->size; rank++)
