@@ -1,4 +1,5 @@
-/* Runs the ledger's host operations over the links, one after another. It is a part of the engine,
+/* Runs the ledger's host operations over the links: the collectives one after another, and the
+ * sends and receives beside them. It is a part of the engine,
  * and everything happens with the engine lock held. */
 #pragma once
 

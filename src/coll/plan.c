@@ -2,12 +2,6 @@
 
 #define CACHE_LINE ((size_t)64)
 
-/* One more message costs about as much as this many more bytes in a message. */
-#define SHARED_MESSAGE_COST ((size_t)2 << 10)
-#define NETWORK_MESSAGE_COST ((size_t)24 << 10)
-
-#define PAIR_TWO_SHOT_BYTES ((size_t)256 << 10)
-
 static size_t smaller(size_t a, size_t b)
 {
     return a < b ? a : b;
@@ -18,26 +12,14 @@ static size_t divide_up(size_t a, size_t b)
     return a / b + (a % b != 0);
 }
 
-schedule_algorithm plan_algorithm(size_t bytes, int size, bool crosses_network)
+plan plan_make(const schedule *steps, size_t bytes, size_t best, size_t most)
 {
-    /* A pair sends the same bytes either way. Two-shot halves the arithmetic, which shows only
-     * where the sending is cheap. */
-    if (size <= 2)
-        return crosses_network || bytes < PAIR_TWO_SHOT_BYTES ? ALLREDUCE_ONE_SHOT
-                                                              : ALLREDUCE_TWO_SHOT;
-
-    /* To each peer, two-shot sends one message more and (size - 2) / size of the buffer less. */
-    size_t cost = crosses_network ? NETWORK_MESSAGE_COST : SHARED_MESSAGE_COST;
-    size_t break_even = cost * (size_t)size / (size_t)(size - 2);
-    return bytes <= break_even ? ALLREDUCE_ONE_SHOT : ALLREDUCE_TWO_SHOT;
-}
-
-plan plan_make(const schedule *steps, size_t bytes, size_t chunk_bytes)
-{
-    size_t round_bytes = chunk_bytes * steps->parts;
+    size_t cells =
+        steps->message_cells > steps->scratch_cells ? steps->message_cells : steps->scratch_cells;
+    size_t cell = cells * best <= most ? best : most / cells / CACHE_LINE * CACHE_LINE;
+    size_t round_bytes = cell * steps->parts;
 
     return (plan){
-        .bytes = bytes,
         .round_bytes = round_bytes,
         .rounds = bytes <= round_bytes ? 1 : divide_up(bytes, round_bytes),
         .parts = steps->parts,
@@ -45,14 +27,18 @@ plan plan_make(const schedule *steps, size_t bytes, size_t chunk_bytes)
     };
 }
 
-plan_span plan_part(const plan *cut, size_t round, uint32_t part)
+size_t plan_cell(const plan *cut, size_t bytes, size_t round)
 {
-    size_t round_offset = round * cut->round_bytes;
-    size_t bytes = smaller(cut->round_bytes, cut->bytes - round_offset);
-    size_t part_bytes = divide_up(bytes, cut->parts * CACHE_LINE) * CACHE_LINE;
-    size_t offset = smaller(part * part_bytes, bytes);
+    size_t left = smaller(cut->round_bytes, bytes - round * cut->round_bytes);
 
-    return (plan_span){round_offset + offset, smaller(part_bytes, bytes - offset)};
+    return divide_up(cut->parts == 1 ? left : divide_up(left, cut->parts), CACHE_LINE) * CACHE_LINE;
+}
+
+plan_span plan_piece(const plan *cut, size_t bytes, size_t round, size_t cell, uint32_t part)
+{
+    size_t offset = smaller(round * cut->round_bytes + part * cell, bytes);
+
+    return (plan_span){offset, smaller(cell, bytes - offset)};
 }
 
 static plan_place place_after(const plan *cut, plan_place place)

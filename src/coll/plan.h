@@ -1,5 +1,5 @@
-/* How the host runs one operation: which algorithm, how the buffer is cut, and in what order the
- * steps of its rounds follow one another. Pure functions of values that are equal at every rank.
+/* How the host runs one operation: how the buffer is cut, and in what order the steps of its rounds
+ * follow one another. Pure functions.
  *
  * Up to PLAN_LANES rounds are in flight. The lanes take turns: in its turn a lane receives what the
  * peers sent in its last turn, and sends at most one chunk to each. A round's last step, which only
@@ -8,7 +8,9 @@
  * Every rank takes the same turns in the same order, so chunks are wanted in the order in which
  * they were sent. Nor can the ranks deadlock. Take the one that is furthest behind: all that it
  * needs was sent in an earlier turn, which everyone has finished, and its peers can only be holding
- * what it sent in the last PLAN_LANES turns, which is less than a link's depth. */
+ * what it sent in the last PLAN_LANES turns, which is less than a link's depth. In an alltoallv a
+ * rank may have fewer rounds than another; it only leaves out turns in which it has nothing to do.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -20,7 +22,6 @@
 #define PLAN_STREAMING_BYTES ((size_t)8 << 20)
 
 typedef struct plan {
-    size_t bytes;
     size_t round_bytes; /* of each round but the last */
     size_t rounds;      /* at least 1 */
     uint32_t parts;
@@ -38,11 +39,12 @@ typedef struct plan_span {
     size_t bytes;
 } plan_span;
 
-schedule_algorithm plan_algorithm(size_t bytes, int size, bool crosses_network);
-
-/* No part is larger than chunk_bytes, which is a multiple of 64. */
-plan plan_make(const schedule *steps, size_t bytes, size_t chunk_bytes);
-/* Parts are cut at multiples of 64 bytes, and so between elements. They may be empty. */
-plan_span plan_part(const plan *cut, size_t round, uint32_t part);
+/* `bytes` is the longest segment. No piece is larger than `best`, and no message or scratch area
+ * larger than `most`, which is at least 64 bytes for each cell. */
+plan plan_make(const schedule *steps, size_t bytes, size_t best, size_t most);
+/* The size of a cell in that round, for segments of `bytes`: a multiple of 64. */
+size_t plan_cell(const plan *cut, size_t bytes, size_t round);
+/* Pieces may be empty. */
+plan_span plan_piece(const plan *cut, size_t bytes, size_t round, size_t cell, uint32_t part);
 /* Moves on to the next step to run; false if that was the last. */
 bool plan_advance(const plan *cut, plan_place *place);

@@ -73,11 +73,11 @@ bool reduce_isa_is_usable(reduce_isa isa)
 
 #endif
 
-static reduce_kernel *const *const kernels[REDUCE_ISA_COUNT] = {
-    [REDUCE_PORTABLE] = reduce_portable_kernels,
+static const reduce_kernels *const kernels_for[REDUCE_ISA_COUNT] = {
+    [REDUCE_PORTABLE] = &reduce_portable_kernels,
 #ifdef __x86_64__
-    [REDUCE_AVX2] = reduce_avx2_kernels,
-    [REDUCE_AVX512] = reduce_avx512_kernels,
+    [REDUCE_AVX2] = &reduce_avx2_kernels,
+    [REDUCE_AVX512] = &reduce_avx512_kernels,
 #endif
 };
 
@@ -91,7 +91,8 @@ reduce_isa reduce_best_isa(void)
 }
 
 /* Less than a block goes through padded copies, so that no kernel needs a scalar twin. */
-static void reduce_fragment(reduce_kernel *kernel, const reduction *job, size_t begin, size_t end)
+static void reduce_fragment(const reduce_kernels *kernels, const reduction *job, size_t begin,
+                            size_t end)
 {
     if (begin == end)
         return;
@@ -112,13 +113,13 @@ static void reduce_fragment(reduce_kernel *kernel, const reduction *job, size_t 
     block.destinations = &result;
     block.destination_count = 1;
     block.streams = false;
-    kernel(&block, 0, REDUCE_BLOCK);
+    kernels->combine(&block, 0, REDUCE_BLOCK);
 
     for (unsigned i = 0; i < job->destination_count; i++)
         memcpy((char *)job->destinations[i] + begin, result, end - begin);
 }
 
-static void reduce_all(reduce_kernel *kernel, reduction job)
+static void reduce_all(const reduce_kernels *kernels, reduction job)
 {
     size_t begin = 0;
 
@@ -129,19 +130,19 @@ static void reduce_all(reduce_kernel *kernel, reduction job)
     }
     size_t end = job.bytes - (job.bytes - begin) % REDUCE_BLOCK;
 
-    reduce_fragment(kernel, &job, 0, begin);
+    reduce_fragment(kernels, &job, 0, begin);
     if (begin < end)
-        kernel(&job, begin, end);
-    reduce_fragment(kernel, &job, end, job.bytes);
+        kernels->combine(&job, begin, end);
+    reduce_fragment(kernels, &job, end, job.bytes);
 }
 
-static void copy(reduce_isa isa, const reduction *job)
+static void copy(const reduce_kernels *kernels, const reduction *job)
 {
-    if (job->streams) {
+    if (job->streams && job->destinations[0] != job->sources[0]) {
         reduction of_bytes = *job;
         of_bytes.dtype = BELAY_U8;
         of_bytes.redop = BELAY_SUM;
-        reduce_all(kernels[isa][BELAY_U8], of_bytes);
+        reduce_all(kernels, of_bytes);
         return;
     }
     for (unsigned i = 0; i < job->destination_count; i++)
@@ -149,17 +150,91 @@ static void copy(reduce_isa isa, const reduction *job)
             memcpy(job->destinations[i], job->sources[0], job->bytes);
 }
 
+static bool has_wide_buffers(const reduction *job)
+{
+    return job->wide_sources || job->has_wide_destinations;
+}
+
+static bool is_copy(const reduction *job)
+{
+    return job->source_count == 1 && !has_wide_buffers(job);
+}
+
+static bool needs_stages(const reduction *job)
+{
+    if (job->dtype == BELAY_F8E4M3 || job->dtype == BELAY_F8E5M2)
+        return true;
+    if (job->redop == BELAY_AVG)
+        return has_wide_buffers(job) || !dtype_is_float(job->dtype);
+    return has_wide_buffers(job) && dtype_widening(job->dtype, job->redop) > 1;
+}
+
+static void reduce_unscaled(const reduce_kernels *kernels, const reduction *job)
+{
+    if (is_copy(job))
+        copy(kernels, job);
+    else if (needs_stages(job))
+        reduce_in_stages(kernels, job);
+    else
+        reduce_all(kernels, *job);
+}
+
+/* A tile at a time, the scaled source is replaced by its product with the scalar. */
+static void reduce_scaled(const reduce_kernels *kernels, const reduction *job)
+{
+    _Alignas(64) char scalars[2048];
+    _Alignas(64) char products[sizeof scalars];
+    const void *sources[REDUCE_PORTS_MAX];
+    void *destinations[REDUCE_PORTS_MAX];
+    size_t widening = dtype_widening(job->dtype, job->redop);
+    size_t element = dtype_bytes(job->dtype);
+
+    memcpy(scalars, job->scalar, element);
+    for (size_t filled = element; filled < sizeof scalars && filled < job->bytes; filled *= 2)
+        memcpy(scalars + filled, scalars, filled);
+
+    reduction tile = *job;
+    tile.sources = sources;
+    tile.destinations = destinations;
+    tile.streams = false;
+    for (size_t done = 0; done < job->bytes; done += tile.bytes) {
+        tile.bytes = job->bytes - done < sizeof scalars ? job->bytes - done : sizeof scalars;
+        for (unsigned i = 0; i < job->source_count; i++)
+            sources[i] =
+                (const char *)job->sources[i] + done * (job->wide_sources >> i & 1 ? widening : 1);
+        for (unsigned i = 0; i < job->destination_count; i++)
+            destinations[i] =
+                (char *)job->destinations[i] + done * (job->has_wide_destinations ? widening : 1);
+
+        reduction product = {
+            .dtype = job->dtype,
+            .redop = BELAY_PROD,
+            .bytes = tile.bytes,
+            .sources = (const void *[]){sources[job->scaled_source], scalars},
+            .destinations = (void *[]){products},
+            .source_count = 2,
+            .destination_count = 1,
+        };
+        reduce_unscaled(kernels, &product);
+        sources[job->scaled_source] = products;
+        reduce_unscaled(kernels, &tile);
+    }
+}
+
 void reduce(reduce_isa isa, const reduction *job)
 {
     if (job->bytes == 0)
         return;
-    if (job->source_count == 1) {
-        copy(isa, job);
+    if (is_copy(job) && !job->scalar) {
+        copy(kernels_for[isa], job);
         return;
     }
 
     float_mode saved;
     enter_default_mode(&saved);
-    reduce_all(kernels[isa][job->dtype], *job);
+    if (job->scalar)
+        reduce_scaled(kernels_for[isa], job);
+    else
+        reduce_unscaled(kernels_for[isa], job);
     restore_mode(&saved);
 }

@@ -3,7 +3,7 @@
  *
  * The bits do not depend on the instruction set, on alignment, or on the thread's rounding and
  * flush-to-zero modes. A result that is NaN has a clear sign and every other bit set. A single
- * source is copied as it is. */
+ * narrow source that is not scaled is copied to narrow destinations as it is. */
 #pragma once
 
 #include "util/dtype.h"
@@ -22,12 +22,19 @@ typedef enum reduce_isa {
  */
 typedef struct reduction {
     belay_dtype dtype;
-    belay_redop redop; /* an average divides by source_count, and is for floating point only */
-    size_t bytes;      /* of each buffer: a whole number of elements */
+    belay_redop redop;
+    size_t bytes; /* of each narrow buffer: a whole number of elements */
     const void *const *sources;
     void *const *destinations;
     unsigned source_count;      /* 1 to REDUCE_PORTS_MAX */
     unsigned destination_count; /* likewise */
+    unsigned ranks;             /* what an average divides by */
+    /* Wide buffers hold accumulators, as in schedule.h. */
+    uint64_t wide_sources; /* a bit for each */
+    bool has_wide_destinations;
+    /* Unless NULL: one element, by which `scaled_source` is multiplied first. */
+    const void *scalar;
+    unsigned scaled_source;
     /* A hint that the first destination will not be read soon, and should bypass the cache. */
     bool streams;
 } reduction;

@@ -9,7 +9,7 @@
 #define VECTOR_BYTES 32
 #define TARGET __attribute__((target("avx2,f16c")))
 #define KERNELS reduce_avx2_kernels
-#include "coll/reduce_template.h"
+#include "coll/convert_template.h"
 
 INLINE vector_pair widen_f16(vector halves)
 {

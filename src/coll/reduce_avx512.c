@@ -9,7 +9,7 @@
 #define VECTOR_BYTES 64
 #define TARGET __attribute__((target("avx512f,avx512bw,avx512dq")))
 #define KERNELS reduce_avx512_kernels
-#include "coll/reduce_template.h"
+#include "coll/convert_template.h"
 
 INLINE vector_pair widen_f16(vector halves)
 {

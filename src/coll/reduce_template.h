@@ -1,6 +1,7 @@
 /* The reduction loop for every type and operator, in the compiler's generic vectors. A file for
- * each instruction set includes it once, having defined VECTOR_BYTES, TARGET (a function attribute)
- * and KERNELS (the table's name), and then supplies the four functions declared below. */
+ * each instruction set includes it once, through convert_template.h, having defined VECTOR_BYTES,
+ * TARGET (a function attribute) and KERNELS (the table's name), and then supplies the four
+ * functions declared below. */
 #pragma once
 
 #include "coll/reduce_kernel.h"
@@ -23,8 +24,7 @@ typedef struct vector_pair {
     vector second;
 } vector_pair;
 
-/* The lanes may be in any order, so long as narrowing undoes it. The only NaN that is narrowed is
- * the canonical one. */
+/* The lanes keep their order. The only NaN that is narrowed is the canonical one. */
 INLINE vector_pair widen_f16(vector halves);
 INLINE vector narrow_f16(vector_pair floats);
 INLINE void stream(void *aligned, vector bits);
@@ -38,7 +38,7 @@ INLINE vector choose(vector mask, vector if_set, vector if_clear)
 
 /* Integers add and multiply unsigned, to wrap. Max and min blank out the loser and merge the bits:
  * with a tie that orders the zeros, and a NaN survives min's OR though not max's AND. */
-#define DEFINE_ARITHMETIC(constant, name, bytes, accumulator, is_float)                            \
+#define DEFINE_ARITHMETIC(constant, name, bytes, accumulator, average, is_float)                   \
     typedef VECTOR_OF(accumulator) name##_lanes;                                                   \
                                                                                                    \
     INLINE vector combine_##name(belay_redop redop, vector x, vector y)                            \
@@ -105,10 +105,17 @@ INLINE bool is_widened(belay_dtype dtype)
     return dtype == BELAY_F16 || dtype == BELAY_BF16;
 }
 
-INLINE vector divide(belay_dtype dtype, vector x, unsigned divisor)
+INLINE vector multiply(belay_dtype dtype, vector x, double factor)
 {
     if (dtype == BELAY_F64)
-        return (vector)((f64_lanes)x / (double)divisor);
+        return (vector)((f64_lanes)x * factor);
+    return (vector)((f32_lanes)x * (float)factor);
+}
+
+INLINE vector divide(belay_dtype dtype, vector x, double divisor)
+{
+    if (dtype == BELAY_F64)
+        return (vector)((f64_lanes)x / divisor);
     return (vector)((f32_lanes)x / (float)divisor);
 }
 
@@ -120,11 +127,11 @@ INLINE vector settle(belay_dtype dtype, vector x)
 }
 
 /* From accumulators to elements. Those of 16 bits fill only the first vector. */
-INLINE vector_pair finish(belay_dtype dtype, belay_redop redop, vector_pair total, unsigned sources)
+INLINE vector_pair finish(belay_dtype dtype, belay_redop redop, vector_pair total, double divisor)
 {
     if (redop == BELAY_AVG)
-        total = (vector_pair){divide(dtype, total.first, sources),
-                              divide(dtype, total.second, sources)};
+        total = (vector_pair){divide(dtype, total.first, divisor),
+                              divide(dtype, total.second, divisor)};
     if (dtype == BELAY_BF16)
         return (vector_pair){.first = narrow_bf16(total)};
 
@@ -143,6 +150,16 @@ INLINE vector_pair load(belay_dtype dtype, const void *buffer, size_t offset)
     if (dtype == BELAY_BF16)
         return widen_bf16(from[0]);
     return (vector_pair){from[0], from[1]};
+}
+
+INLINE vector_pair load_term(belay_dtype dtype, belay_redop redop, const void *buffer,
+                             size_t offset, double scale)
+{
+    vector_pair term = load(dtype, buffer, offset);
+
+    if (redop != BELAY_AVG)
+        return term;
+    return (vector_pair){multiply(dtype, term.first, scale), multiply(dtype, term.second, scale)};
 }
 
 INLINE void store(belay_dtype dtype, void *buffer, size_t offset, vector_pair bits, bool streams)
@@ -167,16 +184,17 @@ INLINE void run(belay_dtype dtype, belay_redop redop, const reduction *shared, s
 {
     const reduction job = *shared; /* a copy, which the stores cannot alias */
     const size_t stride = is_widened(dtype) ? sizeof(vector) : sizeof(vector_pair);
+    const double scale = redop == BELAY_AVG ? average_scale(job.ranks) : 1;
 
     for (size_t offset = begin; offset < end; offset += stride) {
-        vector_pair total = load(dtype, job.sources[0], offset);
+        vector_pair total = load_term(dtype, redop, job.sources[0], offset, scale);
         for (unsigned i = 1; i < job.source_count; i++) {
-            vector_pair next = load(dtype, job.sources[i], offset);
+            vector_pair next = load_term(dtype, redop, job.sources[i], offset, scale);
             total.first = combine(dtype, redop, total.first, next.first);
             total.second = combine(dtype, redop, total.second, next.second);
         }
 
-        total = finish(dtype, redop, total, job.source_count);
+        total = finish(dtype, redop, total, job.ranks * scale);
         store(dtype, job.destinations[0], offset, total, job.streams);
         for (unsigned i = 1; i < job.destination_count; i++)
             store(dtype, job.destinations[i], offset, total, false);
@@ -187,17 +205,19 @@ INLINE void run(belay_dtype dtype, belay_redop redop, const reduction *shared, s
 
 #define REDOP_CASE(constant, name)                                                                 \
     case constant:                                                                                 \
-        if ((constant) != BELAY_AVG || can_average)                                                \
+        if ((constant) != BELAY_PREMUL_SUM && ((constant) != BELAY_AVG || can_average))            \
             run(dtype, constant, job, begin, end);                                                 \
         return;
 
-#define DEFINE_KERNEL(constant, name, bytes, accumulator, is_float)                                \
+#define DEFINE_KERNEL(constant, name, bytes, accumulator, average, is_float)                       \
     static TARGET void reduce_##name(const reduction *job, size_t begin, size_t end)               \
     {                                                                                              \
         const belay_dtype dtype = constant;                                                        \
         const bool can_average = is_float;                                                         \
                                                                                                    \
-        switch (job->redop) {                                                                      \
+        if (dtype == BELAY_F8E4M3 || dtype == BELAY_F8E5M2)                                        \
+            return;                                                                                \
+        switch (job->redop == BELAY_PREMUL_SUM ? BELAY_SUM : job->redop) {                         \
             REDOP_TABLE(REDOP_CASE)                                                                \
         default:                                                                                   \
             return;                                                                                \
@@ -205,5 +225,10 @@ INLINE void run(belay_dtype dtype, belay_redop redop, const reduction *shared, s
     }
 DTYPE_TABLE(DEFINE_KERNEL)
 
+static void combine_blocks(const reduction *job, size_t begin, size_t end)
+{
 #define KERNEL_ENTRY(constant, name, ...) [constant] = reduce_##name,
-reduce_kernel *const KERNELS[DTYPE_COUNT] = {DTYPE_TABLE(KERNEL_ENTRY)};
+    static __typeof__(combine_blocks) *const by_type[DTYPE_COUNT] = {DTYPE_TABLE(KERNEL_ENTRY)};
+
+    by_type[job->dtype](job, begin, end);
+}
