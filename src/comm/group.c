@@ -166,7 +166,7 @@ static void abandon_at_exit(void *arg)
     group *open = arg;
     fail_members(open, BELAY_ERR_INVALID);
     while (open->innermost)
-        open->innermost = request_close_group(open->innermost, NULL, NULL);
+        request_close_group(&open->innermost, NULL, NULL);
     discard(open);
 }
 
@@ -244,8 +244,7 @@ static belay_status end(group *open, const belay_opts *given, belay_token *token
         status = post_members(open);
     if (open->depth == 0 && status != BELAY_OK)
         fail_members(open, status);
-    open->innermost =
-        request_close_group(open->innermost, status == BELAY_OK ? &opts : NULL, token);
+    request_close_group(&open->innermost, status == BELAY_OK ? &opts : NULL, token);
     if (open->depth == 0)
         discard(open);
     return status == BELAY_OK ? BELAY_IN_PROGRESS : status;

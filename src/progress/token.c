@@ -220,10 +220,11 @@ void request_join(request *group, request *member)
     pthread_mutex_unlock(&lock);
 }
 
-request *request_close_group(request *group, const belay_opts *opts, belay_token *token)
+void request_close_group(request **open, const belay_opts *opts, belay_token *token)
 {
+    request *group = *open;
     pthread_mutex_lock(&lock);
-    request *outer = group->group;
+    *open = group->group;
     group->is_open = false;
     group->is_hidden = !opts;
     if (opts) {
@@ -235,7 +236,6 @@ request *request_close_group(request *group, const belay_opts *opts, belay_token
         end_and_unlock(group);
     else
         pthread_mutex_unlock(&lock);
-    return outer;
 }
 
 /* With the lock held. A group's members take turns, since each may have an engine of its own. */

@@ -34,8 +34,9 @@ void request_withdraw(request *request);
 request *request_open_group(request *outer);
 /* The group is open, and the member pending. */
 void request_join(request *group, request *member);
-/* Returns the outer group. With NULL opts it is withdrawn, as above; else it sets the token. */
-request *request_close_group(request *group, const belay_opts *opts, belay_token *token);
+/* Moves *open out to the outer group. With NULL opts it is withdrawn, as above; else this sets the
+ * token. */
+void request_close_group(request **open, const belay_opts *opts, belay_token *token);
 /* Nobody has been given its token, so that an error need not be remembered. Before it is posted. */
 void request_hide(request *request);
 
