@@ -131,10 +131,10 @@ static void launch(const batch *batch)
     if (!batch->is_captured)
         return;
 
-    const belay_failure *failure = abort_failure(&batch->comm->scope);
+    belay_status health = comm_check_healthy(batch->comm);
     for (size_t i = 0; i < batch->device_count; i++) {
         free(batch->device_ops[i].extents);
-        request_end(batch->device_ops[i].request, failure ? failure->cause : BELAY_OK);
+        request_end(batch->device_ops[i].request, health);
     }
 }
 
