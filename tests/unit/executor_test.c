@@ -1,176 +1,7 @@
-/* A group of real executors in one thread, polled in a seeded order. This file stands in for their
- * links and ledgers, with exactly the depth that links.h promises and no more. */
+/* The host executor's order of work, and what it does when ranks disagree. */
 
-#include <stdlib.h>
-#include <string.h>
-
-#include "coll/executor.h"
 #include "coll/plan.h"
-#include "harness/check.h"
-
-#define OPS_MAX 8
-
-typedef struct fake_channel {
-    link_chunk chunks[LINK_DEPTH];
-    size_t committed;
-    size_t released;
-    void *reserved;
-} fake_channel;
-
-struct links {
-    int rank;
-};
-
-struct ledger {
-    posted_op ops[OPS_MAX];
-    int posted;
-    int finished;
-    int waiting_for;
-};
-
-typedef struct member {
-    abort_scope scope;
-    struct links links;
-    struct ledger ledger;
-    engine_part *part;
-} member;
-
-static struct {
-    int size;
-    size_t chunk_bytes;
-    member members[RANKS_MAX];
-    fake_channel *channels; /* [sender][receiver] */
-    void *buffers[RANKS_MAX * OPS_MAX * 2];
-    int buffer_count;
-} group;
-
-/* ---- The stand-ins ---- */
-
-static fake_channel *between(int sender, int receiver)
-{
-    expect(sender != receiver);
-    return &group.channels[sender * group.size + receiver];
-}
-
-bool roster_are_neighbours(const roster *roster, int a, int b)
-{
-    return a < roster->size && b < roster->size;
-}
-
-size_t links_chunk_best(const links *self)
-{
-    (void)self;
-    return group.chunk_bytes;
-}
-
-/* Each chunk is an allocation of just its size, so that a sanitizer sees a stray or late access. */
-void *links_reserve(links *self, int peer, link_channel channel, size_t bytes)
-{
-    fake_channel *c = between(self->rank, peer);
-
-    expect(channel == CHANNEL_HOST && bytes <= group.chunk_bytes);
-    if (c->committed - c->released == LINK_DEPTH)
-        return NULL;
-    if (!c->reserved)
-        c->reserved = malloc(bytes ? bytes : 1);
-    expect(c->reserved);
-    return c->reserved;
-}
-
-void links_commit(links *self, int peer, link_channel channel, size_t bytes,
-                  const chunk_label *label)
-{
-    fake_channel *c = between(self->rank, peer);
-
-    expect(channel == CHANNEL_HOST && c->reserved);
-    c->chunks[c->committed++ % LINK_DEPTH] = (link_chunk){c->reserved, bytes, *label};
-    c->reserved = NULL;
-}
-
-bool links_peek(links *self, int peer, link_channel channel, link_chunk *chunk)
-{
-    fake_channel *c = between(peer, self->rank);
-
-    expect(channel == CHANNEL_HOST);
-    *chunk = c->chunks[c->released % LINK_DEPTH];
-    return c->released < c->committed;
-}
-
-static void drop_oldest(fake_channel *c)
-{
-    expect(c->released < c->committed);
-    free((void *)c->chunks[c->released++ % LINK_DEPTH].data);
-}
-
-void links_release(links *self, int peer, link_channel channel)
-{
-    expect(channel == CHANNEL_HOST);
-    drop_oldest(between(peer, self->rank));
-}
-
-const posted_op *ledger_head(const ledger *ledger, ledger_queue queue)
-{
-    expect(queue == QUEUE_HOST);
-    return ledger->finished < ledger->posted ? &ledger->ops[ledger->finished] : NULL;
-}
-
-void ledger_finish(ledger *ledger, ledger_queue queue, nanos now)
-{
-    (void)now;
-    expect(ledger_head(ledger, queue));
-    ledger->finished++;
-}
-
-void ledger_note_waiting(ledger *ledger, ledger_queue queue, int peer)
-{
-    expect(queue == QUEUE_HOST);
-    ledger->waiting_for = peer;
-}
-
-/* ---- Driving a group ---- */
-
-static uint64_t random_below(uint64_t limit)
-{
-    static uint64_t state = 1;
-
-    state = state * 6364136223846793005u + 1442695040888963407u;
-    return (state >> 33) % limit;
-}
-
-static void start_group(int size, size_t chunk_bytes)
-{
-    memset(&group, 0, sizeof group);
-    group.size = size;
-    group.chunk_bytes = chunk_bytes;
-    group.channels = calloc((size_t)size * size, sizeof(fake_channel));
-    expect(group.channels);
-
-    for (int rank = 0; rank < size; rank++) {
-        member *m = &group.members[rank];
-        roster ranks = {.rank = rank, .size = size};
-        executor *made;
-        m->links.rank = rank;
-        abort_init(&m->scope);
-        expect(executor_new(&m->scope, &ranks, &m->ledger, &m->links, &made) == BELAY_OK);
-        m->part = executor_part(made);
-    }
-}
-
-static void end_group(void)
-{
-    for (int rank = 0; rank < group.size; rank++) {
-        abort_close(&group.members[rank].scope);
-        abort_reclaim(&group.members[rank].scope);
-    }
-    for (int i = 0; i < group.size * group.size; i++) {
-        while (group.channels[i].released < group.channels[i].committed)
-            drop_oldest(&group.channels[i]);
-        free(group.channels[i].reserved);
-    }
-    free(group.channels);
-    for (int i = 0; i < group.buffer_count; i++)
-        free(group.buffers[i]);
-}
+#include "executor_world.h"
 
 /* Of very different sizes, so that a sum in any other order has other bits. */
 static float input_of(int rank, size_t index)
@@ -180,16 +11,6 @@ static float input_of(int rank, size_t index)
     return (float)(int32_t)mixed / (float)(1u << (mixed >> 8) % 24);
 }
 
-static float *new_buffer(size_t count)
-{
-    if (count == 0)
-        return NULL;
-    float *buffer = calloc(count, sizeof(float));
-    expect(buffer);
-    group.buffers[group.buffer_count++] = buffer;
-    return buffer;
-}
-
 static op_signature sum_of(size_t count)
 {
     return (op_signature){.count = count, .kind = OP_ALLREDUCE, .dtype = BELAY_F32};
@@ -197,39 +18,14 @@ static op_signature sum_of(size_t count)
 
 static posted_op *post(int rank, size_t count, bool in_place)
 {
-    struct ledger *own = &group.members[rank].ledger;
-    float *send = new_buffer(count);
+    float *send = new_buffer(count * sizeof(float));
+    posted_op op = {.signature = sum_of(count), .send = send};
 
     for (size_t i = 0; i < count; i++)
         send[i] = input_of(rank, i);
-    expect(own->posted < OPS_MAX);
-    posted_op *op = &own->ops[own->posted];
-    *op = (posted_op){.signature = sum_of(count), .send = send};
-    op->recv = in_place ? send : new_buffer(count);
-    op->signature.number = (uint32_t)own->posted++;
-    return op;
-}
-
-static bool poll_rank(int rank)
-{
-    return group.members[rank].part->poll(group.members[rank].part, 0);
-}
-
-static bool wants_a_poll(int rank)
-{
-    return group.members[rank].part->rest(group.members[rank].part, 0) == 0;
-}
-
-/* Until no rank can move. Some are passed over, so that others get as far ahead as they can. */
-static void run_group(void)
-{
-    for (bool is_settled = false; !is_settled;) {
-        bool is_fair = random_below(8) == 0;
-        is_settled = is_fair;
-        for (int i = 0; i < group.size; i++)
-            if (poll_rank(is_fair ? i : (int)random_below(group.size)))
-                is_settled = false;
-    }
+    op.recv = in_place ? send : new_buffer(count * sizeof(float));
+    op.signature.number = (uint32_t)group.members[rank].ledger.posted;
+    return post_op(rank, op);
 }
 
 static void expect_sums(int op)
@@ -250,20 +46,20 @@ static void expect_sums(int op)
 
 /* ---- The cases ---- */
 
-TEST(queues_of_any_counts_finish_with_the_sum_in_rank_order)
+TEST(up_to_eight_neighbours_get_the_sum_in_rank_order_at_any_count)
 {
-    static const int sizes[] = {1, 2, 3, 4, 5, 8, 13, RANKS_MAX};
+    static const int sizes[] = {1, 2, 3, 4, 5, 8};
 
     for (size_t i = 0; i < count_of(sizes); i++)
-        for (int repeat = 0; repeat < (sizes[i] < 8 ? 12 : 1); repeat++) {
-            start_group(sizes[i], (size_t)64 << random_below(5));
-            for (int op = 0; op < OPS_MAX; op++) {
+        for (int repeat = 0; repeat < 12; repeat++) {
+            start_group(sizes[i], 1, (size_t)64 << random_below(5));
+            for (int op = 0; op < 8; op++) {
                 size_t count = op == 3 ? 0 : random_below(op % 2 ? 6000 : 100);
                 for (int rank = 0; rank < group.size; rank++)
                     post(rank, count, random_below(2));
             }
             run_group();
-            for (int op = 0; op < OPS_MAX; op++)
+            for (int op = 0; op < 8; op++)
                 expect_sums(op);
             end_group();
         }
@@ -275,7 +71,7 @@ TEST(any_number_of_rounds_finishes_within_the_depth_of_the_links)
 
     for (int size = 2; size <= 3; size++)
         for (size_t chunks = 1; chunks <= (size_t)size * (3 * PLAN_LANES + 1); chunks++) {
-            start_group(size, chunk_bytes);
+            start_group(size, 1, chunk_bytes);
             for (int rank = 0; rank < size; rank++)
                 post(rank, chunks * chunk_bytes / sizeof(float), true);
             run_group();
@@ -286,7 +82,7 @@ TEST(any_number_of_rounds_finishes_within_the_depth_of_the_links)
 
 TEST(an_output_too_large_for_the_cache_is_exact)
 {
-    start_group(3, 64 << 10);
+    start_group(3, 1, 64 << 10);
     for (int rank = 0; rank < 3; rank++)
         post(rank, PLAN_STREAMING_BYTES / sizeof(float) + 37, rank == 1);
     run_group();
@@ -294,49 +90,64 @@ TEST(an_output_too_large_for_the_cache_is_exact)
     end_group();
 }
 
-TEST(small_buffers_take_one_exchange_and_large_ones_the_least_work)
-{
-    for (int size = 2; size <= RANKS_MAX; size++)
-        for (int crosses_network = 0; crosses_network < 2; crosses_network++) {
-            expect_equal(plan_algorithm(0, size, crosses_network), ALLREDUCE_ONE_SHOT);
-            expect_equal(plan_algorithm(1024, size, crosses_network), ALLREDUCE_ONE_SHOT);
-            expect_equal(plan_algorithm(1 << 20, size, crosses_network),
-                         size == 2 && crosses_network ? ALLREDUCE_ONE_SHOT : ALLREDUCE_TWO_SHOT);
-        }
-}
-
 TEST(several_rounds_are_sent_before_the_first_answer)
 {
-    start_group(3, 64);
+    start_group(3, 1, 64);
     post(0, 10000, false);
     run_group();
-    expect_equal(between(0, 1)->committed, PLAN_LANES);
-    expect_equal(between(0, 2)->committed, PLAN_LANES);
+    expect_equal(between(0, 1, CHANNEL_HOST)->committed, PLAN_LANES);
+    expect_equal(between(0, 2, CHANNEL_HOST)->committed, PLAN_LANES);
     end_group();
+}
+
+static void post_barrier(int rank)
+{
+    post_op(rank, (posted_op){.signature.kind = OP_BARRIER});
 }
 
 TEST(a_barrier_waits_for_the_last_rank_and_names_it)
 {
-    start_group(4, 64);
+    start_group(4, 1, 64);
     for (int rank = 0; rank < 4; rank++)
         if (rank != 2)
-            post(rank, 0, false)->signature.kind = OP_BARRIER;
+            post_barrier(rank);
     expect(wants_a_poll(0));
     run_group();
-    expect_equal(group.members[0].ledger.finished, 0);
+    expect_equal(finished_at(0), 0);
     expect_equal(group.members[0].ledger.waiting_for, 2);
     expect(!wants_a_poll(0));
 
-    post(2, 0, false)->signature.kind = OP_BARRIER;
+    post_barrier(2);
     run_group();
     for (int rank = 0; rank < 4; rank++)
-        expect_equal(group.members[rank].ledger.finished, 1);
+        expect_equal(finished_at(rank), 1);
     end_group();
+}
+
+TEST(no_rank_passes_a_barrier_over_a_tree_before_the_last_has_come)
+{
+    const int size = 20;
+
+    for (int late = 0; late < size; late++) {
+        start_group(size, 1 + late % 3, 64);
+        for (int rank = 0; rank < size; rank++)
+            if (rank != late)
+                post_barrier(rank);
+        run_group();
+        for (int rank = 0; rank < size; rank++)
+            expect_equal(finished_at(rank), 0);
+
+        post_barrier(late);
+        run_group();
+        for (int rank = 0; rank < size; rank++)
+            expect_equal(finished_at(rank), 1);
+        end_group();
+    }
 }
 
 TEST(a_poll_does_a_bounded_share_and_asks_for_the_next)
 {
-    start_group(1, 64 << 10);
+    start_group(1, 1, 64 << 10);
     post(0, 1 << 20, false);
     expect(poll_rank(0));
     expect_equal(group.members[0].ledger.finished, 0);
@@ -347,18 +158,9 @@ TEST(a_poll_does_a_bounded_share_and_asks_for_the_next)
     end_group();
 }
 
-static void expect_failure(int rank, belay_status cause)
-{
-    const belay_failure *failure = abort_failure(&group.members[rank].scope);
-
-    expect(failure);
-    expect_equal(failure->cause, cause);
-    expect_equal(group.members[rank].ledger.finished, 0);
-}
-
 static void check_mismatch(size_t usual_count, op_signature odd)
 {
-    start_group(3, 256);
+    start_group(3, 1, 256);
     post(0, usual_count, false);
     post(1, odd.count, false)->signature = odd;
     post(2, usual_count, false);
@@ -381,17 +183,48 @@ TEST(any_difference_fails_every_rank_even_across_algorithms)
     check_mismatch(0, (op_signature){.kind = OP_BARRIER, .dtype = BELAY_F32});
 }
 
+TEST(a_root_that_only_sends_learns_of_a_difference_too)
+{
+    start_group(2, 1, 256);
+    post(0, 8, true)->signature.kind = OP_BROADCAST;
+    post(1, 9, true)->signature.kind = OP_BROADCAST;
+    run_group();
+    expect_failure(0, BELAY_ERR_MISMATCH);
+    expect_failure(1, BELAY_ERR_MISMATCH);
+    end_group();
+}
+
+TEST(an_alltoallv_segment_of_another_length_is_a_mismatch)
+{
+    static const size_t expected_bytes[] = {0, 8, 4000};
+
+    for (size_t i = 0; i < count_of(expected_bytes); i++) {
+        op_extent sender[4] = {[1] = {0, 400}};
+        op_extent receiver[4] = {[2] = {0, expected_bytes[i]}};
+        op_signature signature = {.kind = OP_ALLTOALLV, .dtype = BELAY_F32};
+
+        start_group(2, 1, 256);
+        post_op(0, (posted_op){.signature = signature, .send = new_buffer(400), .extents = sender});
+        post_op(1, (posted_op){.signature = signature,
+                               .recv = new_buffer(expected_bytes[i]),
+                               .extents = receiver});
+        run_group();
+        expect_failure(1, BELAY_ERR_MISMATCH);
+        end_group();
+    }
+}
+
 TEST(a_chunk_of_the_wrong_length_or_place_is_never_read)
 {
     for (int is_short = 0; is_short < 2; is_short++) {
-        start_group(2, 256);
+        start_group(2, 1, 256);
         const float *output = post(0, 16, false)->recv;
         post(1, 16, false);
         expect(poll_rank(1));
         if (is_short)
-            between(1, 0)->chunks[0].bytes -= sizeof(float);
+            between(1, 0, CHANNEL_HOST)->chunks[0].bytes -= sizeof(float);
         else
-            between(1, 0)->chunks[0].label.tag++;
+            between(1, 0, CHANNEL_HOST)->chunks[0].label.tag++;
         run_group();
         expect_failure(0, BELAY_ERR_INTERNAL);
         expect(output[0] == 0);
@@ -401,7 +234,7 @@ TEST(a_chunk_of_the_wrong_length_or_place_is_never_read)
 
 TEST(a_halt_stops_the_work_with_its_data_at_hand)
 {
-    start_group(2, 256);
+    start_group(2, 1, 256);
     const float *output = post(0, 16, false)->recv;
     post(1, 16, false);
     expect(poll_rank(0));

@@ -24,12 +24,17 @@ static uint64_t sign_of(belay_dtype dtype)
 
 static int fraction_bits(belay_dtype dtype)
 {
-    return dtype == BELAY_BF16 ? 7 : dtype == BELAY_F16 ? 10 : dtype == BELAY_F32 ? 23 : 52;
+    static const int places[DTYPE_COUNT] = {
+        [BELAY_F8E5M2] = 2, [BELAY_F8E4M3] = 3, [BELAY_BF16] = 7,
+        [BELAY_F16] = 10,   [BELAY_F32] = 23,   [BELAY_F64] = 52};
+
+    return dtype_is_float(dtype) ? places[dtype] : 3;
 }
 
+/* The first bits past the finite ones: in f8e4m3 a NaN, else infinity. */
 static uint64_t infinity_of(belay_dtype dtype)
 {
-    return sign_of(dtype) - ((uint64_t)1 << fraction_bits(dtype));
+    return sign_of(dtype) - (dtype == BELAY_F8E4M3 ? 1 : (uint64_t)1 << fraction_bits(dtype));
 }
 
 static int bias_of(belay_dtype dtype)
@@ -44,7 +49,7 @@ static double decode(belay_dtype dtype, uint64_t bits)
     int exponent = magnitude >> places ? (int)(magnitude >> places) : 1;
     uint64_t digits = magnitude - ((uint64_t)(exponent - 1) << places);
 
-    if (magnitude > infinity_of(dtype))
+    if (magnitude > infinity_of(dtype) || magnitude == sign_of(dtype) - 1)
         return NAN;
     double value = magnitude == infinity_of(dtype)
                        ? INFINITY
@@ -55,17 +60,18 @@ static double decode(belay_dtype dtype, uint64_t bits)
 static uint64_t encode(belay_dtype dtype, double value)
 {
     uint64_t sign = signbit(value) ? sign_of(dtype) : 0;
+    uint64_t limit = infinity_of(dtype) - (dtype_bytes(dtype) == 1);
 
     if (isnan(value))
         return sign_of(dtype) - 1;
     if (isinf(value) || value == 0)
-        return sign | (value == 0 ? 0 : infinity_of(dtype));
+        return sign | (value == 0 ? 0 : limit);
 
     int places = fraction_bits(dtype);
     int exponent = ilogb(value) + bias_of(dtype) > 1 ? ilogb(value) + bias_of(dtype) : 1;
     uint64_t digits = (uint64_t)rint(ldexp(fabs(value), places + bias_of(dtype) - exponent));
     uint64_t magnitude = ((uint64_t)(exponent - 1) << places) + digits;
-    return sign | (magnitude < infinity_of(dtype) ? magnitude : infinity_of(dtype));
+    return sign | (magnitude < limit ? magnitude : limit);
 }
 
 static double combine_floats(belay_redop redop, double a, double b)
@@ -85,10 +91,14 @@ static double as_accumulator(belay_dtype dtype, double value)
     return dtype == BELAY_F64 ? value : (double)(float)value;
 }
 
+static uint64_t sign_if_signed(belay_dtype dtype)
+{
+    return dtype == BELAY_I8 || dtype == BELAY_I32 || dtype == BELAY_I64 ? sign_of(dtype) : 0;
+}
+
 static uint64_t combine_integers(belay_dtype dtype, belay_redop redop, uint64_t a, uint64_t b)
 {
-    bool is_signed = dtype == BELAY_I8 || dtype == BELAY_I32 || dtype == BELAY_I64;
-    uint64_t flip = is_signed ? sign_of(dtype) : 0;
+    uint64_t flip = sign_if_signed(dtype);
 
     if (redop == BELAY_MAX || redop == BELAY_MIN)
         return ((a ^ flip) < (b ^ flip)) == (redop == BELAY_MIN) ? a : b;
@@ -108,25 +118,49 @@ static void set_element(belay_dtype dtype, void *buffer, size_t index, uint64_t 
     memcpy((char *)buffer + index * dtype_bytes(dtype), &bits, dtype_bytes(dtype));
 }
 
+static uint64_t term(const reduction *job, unsigned source, size_t index)
+{
+    belay_dtype dtype = job->dtype;
+    uint64_t bits = element(dtype, job->sources[source], index);
+
+    if (!job->scalar || source != job->scaled_source)
+        return bits;
+    uint64_t scalar = element(dtype, job->scalar, 0);
+    if (!dtype_is_float(dtype))
+        return combine_integers(dtype, BELAY_PROD, bits, scalar);
+    return encode(dtype, as_accumulator(dtype, decode(dtype, bits) * decode(dtype, scalar)));
+}
+
+static uint64_t integer_reference(const reduction *job, size_t index)
+{
+    uint64_t flip = sign_if_signed(job->dtype);
+    uint64_t bits = term(job, 0, index);
+    __int128_t sum = (__int128_t)(bits ^ flip) - flip;
+
+    for (unsigned i = 1; i < job->source_count; i++) {
+        bits = combine_integers(job->dtype, job->redop, bits, term(job, i, index));
+        sum += (__int128_t)(term(job, i, index) ^ flip) - flip;
+    }
+    return job->redop == BELAY_AVG ? (uint64_t)(sum / job->ranks) : bits;
+}
+
 static uint64_t reference(const reduction *job, size_t index)
 {
     belay_dtype dtype = job->dtype;
-    uint64_t bits = element(dtype, job->sources[0], index);
 
-    if (job->source_count == 1 || !dtype_is_float(dtype)) {
-        for (unsigned i = 1; i < job->source_count; i++)
-            bits =
-                combine_integers(dtype, job->redop, bits, element(dtype, job->sources[i], index));
-        return bits;
-    }
+    if (job->source_count == 1)
+        return term(job, 0, index);
+    if (!dtype_is_float(dtype))
+        return integer_reference(job, index);
 
-    double total = decode(dtype, bits);
+    double scale = job->redop == BELAY_AVG ? ldexp(1, -(int)ceil(log2(job->ranks))) : 1;
+    double total = as_accumulator(dtype, scale * decode(dtype, term(job, 0, index)));
     for (unsigned i = 1; i < job->source_count; i++) {
-        double next = decode(dtype, element(dtype, job->sources[i], index));
+        double next = as_accumulator(dtype, scale * decode(dtype, term(job, i, index)));
         total = as_accumulator(dtype, combine_floats(job->redop, total, next));
     }
     if (job->redop == BELAY_AVG)
-        total = as_accumulator(dtype, total / job->source_count);
+        total = as_accumulator(dtype, total / (job->ranks * scale));
     return encode(dtype, total);
 }
 
@@ -148,7 +182,7 @@ static uint64_t random_bits(void)
  * integers they include 0, 1, -1 and the extremes. */
 static uint64_t edge_value(belay_dtype dtype, size_t index)
 {
-    int places = dtype_is_float(dtype) ? fraction_bits(dtype) : 3;
+    int places = fraction_bits(dtype);
     uint64_t sign = sign_of(dtype);
     uint64_t normal = (uint64_t)1 << places;
     uint64_t infinity = sign - normal;
@@ -203,6 +237,7 @@ static char *place(unsigned index, size_t bytes)
 typedef struct trial {
     reduction job;
     size_t count;
+    uint64_t scalar;
     void *sources[REDUCE_PORTS_MAX];
     void *destinations[DESTINATIONS];
 } trial;
@@ -211,6 +246,7 @@ typedef struct trial {
 static void lay_out(trial *t, belay_dtype dtype, belay_redop redop, unsigned sources, size_t count)
 {
     t->count = count;
+    t->scalar = random_value(dtype);
     t->job = (reduction){
         .dtype = dtype,
         .redop = redop,
@@ -219,6 +255,9 @@ static void lay_out(trial *t, belay_dtype dtype, belay_redop redop, unsigned sou
         .destinations = t->destinations,
         .source_count = sources,
         .destination_count = 1 + random_bits() % DESTINATIONS,
+        .ranks = sources,
+        .scalar = redop == BELAY_PREMUL_SUM ? &t->scalar : NULL,
+        .scaled_source = random_bits() % sources,
         .streams = random_bits() % 2,
     };
     for (unsigned i = 0; i < DESTINATIONS; i++)
@@ -271,15 +310,15 @@ static void for_each_operation(void (*run)(belay_dtype dtype, belay_redop redop)
 {
     for (int dtype = 0; dtype < DTYPE_COUNT; dtype++)
         for (int redop = 0; redop < REDOP_COUNT; redop++)
-            if (redop != BELAY_AVG || dtype_is_float(dtype))
-                run(dtype, redop);
+            run(dtype, redop);
 }
 
 /* ---- The cases ---- */
 
 static void check_random_shapes(belay_dtype dtype, belay_redop redop)
 {
-    static const size_t counts[] = {0, 1, 2, 15, 16, 17, 31, 33, 63, 64, 65, 127, 128, 129, 521};
+    static const size_t counts[] = {0,  1,  2,  15,  16,  17,  31,  33,
+                                    63, 64, 65, 127, 128, 129, 521, 2051};
     static const unsigned sources[] = {1, 2, 3, 7};
     trial t;
 
@@ -335,6 +374,85 @@ static void check_every_half(belay_dtype dtype, belay_redop redop)
 TEST(every_16_bit_float_is_read_and_rounded_to_nearest_even)
 {
     for_each_operation(check_every_half);
+}
+
+static void check_every_pair_of_bytes(belay_dtype dtype, belay_redop redop)
+{
+    trial t;
+
+    if (dtype_bytes(dtype) != 1)
+        return;
+    lay_out(&t, dtype, redop, 2, 1 << 16);
+    for (size_t i = 0; i < t.count; i++) {
+        set_element(dtype, t.sources[0], i, i);
+        set_element(dtype, t.sources[1], i, i >> 8);
+    }
+    check(&t, reduce);
+}
+
+TEST(every_pair_of_8_bit_values_is_exact)
+{
+    for_each_operation(check_every_pair_of_bytes);
+}
+
+/* Takes the sources in one at a time, by way of wide buffers and different instruction sets. */
+static void reduce_by_partials(reduce_isa isa, const reduction *job)
+{
+    size_t wide_bytes = job->bytes * dtype_widening(job->dtype, job->redop);
+    void *partial = place(REDUCE_PORTS_MAX - 1, wide_bytes);
+
+    for (unsigned i = 0; i < job->source_count; i++) {
+        const void *sources[] = {partial, job->sources[i]};
+        reduction stage = *job;
+        stage.sources = sources + (i == 0);
+        stage.source_count = i == 0 ? 1 : 2;
+        stage.wide_sources = i == 0 ? 0 : 1;
+        stage.scalar = i == job->scaled_source ? job->scalar : NULL;
+        stage.scaled_source = stage.source_count - 1;
+        if (i + 1 < job->source_count) {
+            stage.destinations = &partial;
+            stage.destination_count = 1;
+            stage.has_wide_destinations = true;
+        }
+        reduce(i % 2 ? REDUCE_PORTABLE : isa, &stage);
+    }
+}
+
+static void check_partials(belay_dtype dtype, belay_redop redop)
+{
+    static const size_t counts[] = {1, 127, 128, 512, 2500};
+    trial t;
+
+    for (size_t i = 0; i < count_of(counts); i++) {
+        lay_out(&t, dtype, redop, 2 + random_bits() % 5, counts[i]);
+        check(&t, reduce_by_partials);
+    }
+}
+
+TEST(wide_partial_results_give_the_same_bits_as_one_pass)
+{
+    for_each_operation(check_partials);
+}
+
+static void check_largest_average(belay_dtype dtype, belay_redop redop)
+{
+    uint64_t largest = dtype_is_float(dtype)   ? infinity_of(dtype) - 1
+                       : sign_if_signed(dtype) ? sign_of(dtype) - 1
+                                               : 2 * sign_of(dtype) - 1;
+    trial t;
+
+    if (redop != BELAY_AVG)
+        return;
+    lay_out(&t, dtype, redop, 4, 1);
+    for (unsigned i = 0; i < t.job.source_count; i++)
+        set_element(dtype, t.sources[i], 0, largest);
+    reduce(reduce_best_isa(), &t.job);
+    expect(element(dtype, t.destinations[0], 0) == largest);
+}
+
+TEST(the_average_of_the_largest_value_is_that_value)
+{
+    for_each_operation(check_largest_average);
 }
 
 TEST(halves_are_rounded_once_at_the_end)

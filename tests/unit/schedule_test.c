@@ -478,6 +478,55 @@ TEST(thousands_of_ranks_need_few_steps_and_messages_for_small_buffers)
     }
 }
 
+static void expect_received(topology group, schedule_choice choice, uint32_t index, int sender,
+                            schedule_message sent)
+{
+    schedule theirs;
+    int found = 0;
+
+    group.rank = sent.peer;
+    expect_equal(schedule_make(&group, choice, &theirs), BELAY_OK);
+    expect(index < theirs.step_count);
+    const schedule_step *step = &theirs.steps[index];
+    for (uint32_t i = 0; i < step->receives; i++) {
+        schedule_message due = theirs.messages[step->first_message + step->sends + i];
+        found += due.peer == sender && due.cells == sent.cells && due.part == sent.part;
+    }
+    expect_equal(found, 1);
+    schedule_free(&theirs);
+}
+
+static void check_sample(topology group, schedule_choice choice)
+{
+    schedule own;
+
+    expect_equal(schedule_make(&group, choice, &own), BELAY_OK);
+    check_pairs(&own, group.size);
+    if (choice.algorithm == ALGORITHM_LOGARITHMIC)
+        expect(own.step_count <= 2 * 8 && own.message_count <= 4 * 8 * (ALGORITHM_RADIX - 1));
+    for (uint32_t index = 0; index < own.step_count; index++) {
+        const schedule_step *step = &own.steps[index];
+        if (step->sends > 0)
+            expect_received(group, choice, index + 1, group.rank,
+                            own.messages[step->first_message + mix(index, 1) % step->sends]);
+    }
+    schedule_free(&own);
+}
+
+/* To run them all would take gigabytes. */
+TEST(every_algorithm_agrees_with_its_peers_among_4096_ranks)
+{
+    for (layout shape = 0; shape < LAYOUT_COUNT; shape++)
+        for (op_kind kind = OP_ALLREDUCE; kind <= OP_ALLTOALLV; kind++)
+            for (algorithm_id id = 0; id < ALGORITHM_COUNT; id++) {
+                topology group = lay_out(shape, 4096);
+                group.rank = (int)(mix(shape, kind * ALGORITHM_COUNT + id) % 4096);
+                if (exists(kind, id))
+                    check_sample(group, (schedule_choice){kind, id, WIDENING,
+                                                          .root = has_root(kind) ? 1000 : 0});
+            }
+}
+
 TEST(a_large_buffer_enters_each_island_about_once)
 {
     static const int sizes[] = {4, 13, 64, 200};
