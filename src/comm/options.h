@@ -15,6 +15,7 @@ typedef enum option_id {
     OPTION_DEVICE,
     OPTION_GPU_BLOCKS,
     OPTION_GPU_P2P,
+    OPTION_GPU_ENGINE,
     OPTION_TRANSPORTS,
     OPTION_RAILS,
     OPTION_PORTS,
@@ -25,6 +26,7 @@ typedef enum option_id {
     OPTION_MAX_IN_FLIGHT,
     OPTION_SECRET,
     OPTION_ON_FAILURE,
+    OPTION_SPLIT_FAILURE,
     OPTION_LOG,
     OPTION_COUNT
 } option_id;

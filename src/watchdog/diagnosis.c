@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #define COMPARE_INTERVAL_MAX (2 * SECOND)
 
@@ -18,6 +19,8 @@ static standing own_standing(const gossip *gossip, int queue)
     own.number = head->number;
     own.signature = head->signature;
     own.waiting_for = head->waiting_for;
+    own.copy = head->copy;
+    own.copies = head->copies;
     own.stage = head->stage == STAGE_RUNNING ? STANDING_RUNNING : STANDING_BEHIND_STREAM;
     return own;
 }
@@ -38,7 +41,7 @@ static void start_survey(diagnosis *diagnosis, const gossip *gossip, uint64_t se
     diagnosis->has_news = true;
     diagnosis->has_counted_answers = false;
     diagnosis->result.mute = -1;
-    for (int queue = 0; queue < QUEUE_COUNT; queue++)
+    for (int queue = 0; queue < COLLECTIVE_QUEUES; queue++)
         diagnosis->result.last[queue] = own_standing(gossip, queue);
 }
 
@@ -65,7 +68,7 @@ static void count_answers(diagnosis *diagnosis, const gossip *gossip)
 static int overdue_queue(const workload *work, nanos now)
 {
     int found = -1;
-    for (int queue = 0; queue < QUEUE_COUNT; queue++)
+    for (int queue = 0; queue < COLLECTIVE_QUEUES; queue++)
         if (work->has_head[queue] && now >= work->heads[queue].deadline &&
             (found < 0 || work->heads[queue].number < work->heads[found].number))
             found = queue;
@@ -117,6 +120,13 @@ static finding find_reason(const gossip *gossip, const survey *result, int queue
         (void)snprintf(text, room, "every rank has posted it, and it is still running at %s",
                        who.text);
     }
+
+    const standing *copier = last.copies ? &last : &own;
+    size_t used = strlen(text);
+    if (copier->copies)
+        (void)snprintf(text + used, room - used,
+                       "; at rank %d, copy %u of %" PRIu64 " has not finished", copier->rank,
+                       copier->copy, copier->copies);
     return found;
 }
 
@@ -150,7 +160,7 @@ void diagnosis_take_survey(diagnosis *diagnosis, gossip *gossip, contact *from, 
     }
 
     merge_mute(diagnosis, note->survey.mute);
-    for (int queue = 0; queue < QUEUE_COUNT; queue++) {
+    for (int queue = 0; queue < COLLECTIVE_QUEUES; queue++) {
         if (is_behind(&note->survey.last[queue], &diagnosis->result.last[queue])) {
             diagnosis->result.last[queue] = note->survey.last[queue];
             diagnosis->has_news = true;
@@ -209,7 +219,7 @@ static nanos run_survey(diagnosis *diagnosis, gossip *gossip, nanos now)
 nanos diagnosis_judge(diagnosis *diagnosis, gossip *gossip, nanos now)
 {
     nanos next = NANOS_NEVER;
-    for (int queue = 0; queue < QUEUE_COUNT; queue++) {
+    for (int queue = 0; queue < COLLECTIVE_QUEUES; queue++) {
         if (!gossip->work.has_head[queue])
             continue;
         compare_if_stalled(diagnosis, gossip, queue, now);

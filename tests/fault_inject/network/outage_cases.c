@@ -21,6 +21,7 @@ static void ride_out(int rails, fault kind, drill_work work)
     choke(d, first);
     for (cable at = first; at.rail < rails; at.rail++)
         set_fault(d, at, kind, true);
+    lose_what_is_stuck(d, first);
     sleep_ms(short_peer_timeout_ms() * 4 / 10);
     for (cable at = first; at.rail < rails; at.rail++)
         mend(d, at, kind);
@@ -47,7 +48,10 @@ static const drill_failure *expect_cut_off(drill *d, int rank, int64_t cut_at_ms
     const drill_failure *failure = drill_await_failure(d, rank);
     expect_equal(failure->cause, this_medium.is_rdma ? BELAY_ERR_LINK : BELAY_ERR_PEER_SILENT);
     int64_t took = failure->at_ms - cut_at_ms;
-    expect(took >= d->plan.peer_timeout_ms / 2 && took <= d->plan.peer_timeout_ms + SLACK_MS);
+    /* For a peer that is heard, the wait begins when the last rail has been given up. */
+    int64_t noticing = this_medium.is_rdma ? 2 * this_medium.rail_timeout_ms : 0;
+    expect(took >= d->plan.peer_timeout_ms / 2);
+    expect(took <= noticing + d->plan.peer_timeout_ms + SLACK_MS);
     return failure;
 }
 
@@ -85,6 +89,7 @@ TEST(a_partition_fails_both_sides_and_names_the_host_that_is_cut_off)
     drill *d = start_doomed("acb");
     int64_t cut_at_ms = now_ms();
     expect_done(cluster_partition(d->network, 1U << first.host));
+    lose_what_is_stuck(d, first);
 
     for (int rank = 0; rank < 3; rank++)
         expect_equal(expect_cut_off(d, rank, cut_at_ms)->blamed, 2);

@@ -16,9 +16,11 @@ typedef enum fault {
 /* Slows the cable to a crawl, and returns once a chunk is stuck in it. */
 void choke(drill *d, cable at);
 void unchoke(drill *d, cable at);
+/* Unchokes a broken cable: the switch would still deliver the frames that it has queued. */
+void lose_what_is_stuck(drill *d, cable at);
 void set_fault(drill *d, cable at, fault kind, bool is_broken);
 
-/* Chokes, breaks and unchokes. */
+/* Chokes, breaks, and loses what is stuck. */
 void strike(drill *d, cable at, fault kind);
 void mend(drill *d, cable at, fault kind);
 
@@ -26,6 +28,7 @@ void mend(drill *d, cable at, fault kind);
 void expect_carrying(drill *d, cable at);
 /* Waits until both ends have counted, and been told of, so many losses, and expects no more. */
 void expect_losses(drill *d, cable at, int losses);
+void expect_losses_between(drill *d, int rank, int peer, int rail, int losses);
 /* The chunks that were stuck in the cable have been sent again. */
 void expect_replays(drill *d, cable at);
 
