@@ -93,7 +93,7 @@ __device__ inline void copy_piece(const char *from, char *to, bool is_send, uint
     const uint32_t first = lane_thread() * vector_bytes;
 #pragma unroll 1
     for (uint32_t at = first; at < whole; at += copy_unroll * lane_stride) {
-        batch<copy_unroll> data;
+        batch<copy_unroll> data = {};
         data.load(from, is_send, at, whole);
         data.store(to, !is_send, at, whole);
     }
@@ -177,7 +177,7 @@ __device__ __noinline__ void copy_whole(const bound_move move)
 {
 #pragma unroll 1
     for (uint32_t at = move.first(); at < move.end; at += copy_unroll * lane_stride) {
-        batch<copy_unroll> data;
+        batch<copy_unroll> data = {};
         move.load(0, at, data);
         move.store(at, data);
     }
