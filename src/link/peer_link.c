@@ -166,13 +166,16 @@ static void note_arrived(peer_link *link, sent_chunk *chunk, nanos now)
     counter_subtract(&counters_of(link, chunk->rail)->bytes_unacked, chunk->bytes);
 }
 
-static void queue_again(peer_link *link, sent_chunk *chunk)
+static void queue_again(peer_link *link, sent_chunk *chunk, const link_frame *frame)
 {
+    /* A wire that was only replaced is no failure of its rail. */
+    bool is_lost = (frame->lost_rails >> chunk->rail & 1) ||
+                   link->rails.rails[chunk->rail].health.loss != LOSS_NONE;
     chunk->stage = CHUNK_QUEUED;
     link->queued++;
     stripe_on_lost(&link->stripe, chunk->rail, chunk->bytes);
     counter_subtract(&counters_of(link, chunk->rail)->bytes_unacked, chunk->bytes);
-    counter_add(&counters_of(link, chunk->rail)->replays, 1);
+    counter_add(&counters_of(link, chunk->rail)->replays, is_lost);
 }
 
 static void take_receipt(peer_link *link, size_t channel, const link_frame *frame, nanos now)
@@ -190,7 +193,7 @@ static void take_receipt(peer_link *link, size_t channel, const link_frame *fram
         if (receipt_covers(receipt, sequence))
             note_arrived(link, chunk, now);
         else if (frame->retired[chunk->rail] >= chunk->epoch)
-            queue_again(link, chunk);
+            queue_again(link, chunk, frame);
     }
     send_window_take_credit(window, receipt);
 }

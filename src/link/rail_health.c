@@ -5,18 +5,24 @@
 #define FIRST_BACKOFF (5 * MILLISECOND)
 /* With the longest hold-down of a rail that carries data, this keeps a return under 2 s. */
 #define BACKOFF_MAX (500 * MILLISECOND)
+/* Most rails that have never worked are wrong guesses, and a rank may have hundreds of them. */
 #define BACKOFF_MAX_UNPROVED SECOND
+#define HOPELESS_AFTER_FAILURES 20
+#define BACKOFF_HOPELESS (20 * SECOND)
 
 #define PATIENCE_MIN (100 * MILLISECOND)
 /* TCP repeats a SYN after 1 s and then after 3 s, which would be too late. */
 #define PATIENCE_MAX (2 * SECOND)
+
+/* RDMA set-up takes its time, and a busy peer must not lose a wire that is sound. */
+#define PROOF_TIME (5 * SECOND)
 
 #define STABLE_AFTER (2 * SECOND)
 #define FIRST_HOLD (500 * MILLISECOND)
 #define HOLD_MAX SECOND
 #define HOLD_MAX_USELESS (16 * SECOND)
 
-#define PULSE_PERIOD_MAX (20 * MILLISECOND)
+#define PULSE_PERIOD_MAX (10 * MILLISECOND)
 /* Covers a CUDA process, whose sockets close over 92 ms, and the gossip that follows. */
 #define SUSPICION_MIN (250 * MILLISECOND)
 
@@ -44,7 +50,8 @@ static void restart_silence(rail_health *rail, nanos since)
     rail->silent_since = since;
     rail->pulse_at = since == NANOS_NEVER ? NANOS_NEVER : since + pulse_period(rail);
     rail->is_stuck = false;
-    rail->must_ask_others = false;
+    rail->has_asked_again = false;
+    rail->must_ask = false;
     rail->first_witness = NANOS_NEVER;
     rail->last_witness = LONG_AGO;
 }
@@ -101,20 +108,19 @@ void rail_health_on_wire(rail_health *rail, nanos now, bool after_loss)
 
 void rail_health_on_ask(rail_health *rail, nanos now)
 {
-    if (rail->silent_since == NANOS_NEVER && rail->phase >= RAIL_HELD)
+    if (rail->silent_since == NANOS_NEVER)
         restart_silence(rail, now);
 }
 
-void rail_health_on_frame(rail_health *rail, nanos now, bool is_proof, bool all_answered)
+void rail_health_on_answer(rail_health *rail, nanos now, bool all_answered)
 {
-    if (rail->phase == RAIL_PROVING && is_proof) {
+    if (rail->phase == RAIL_PROVING) {
         enter(rail, RAIL_HELD, now);
         rail->timeouts = 0;
         if (rail->loss == LOSS_SUSPECTED)
             rail->loss = LOSS_CERTAIN;
     }
-    if (rail->phase >= RAIL_HELD)
-        restart_silence(rail, all_answered ? NANOS_NEVER : now);
+    restart_silence(rail, all_answered ? NANOS_NEVER : now);
 }
 
 static bool is_late(const rail_health *rail, nanos now)
@@ -124,7 +130,7 @@ static bool is_late(const rail_health *rail, nanos now)
 
 void rail_health_on_witness(rail_health *rail, nanos now)
 {
-    if (!is_late(rail, now))
+    if (!is_late(rail, now) || rail->phase == RAIL_PROVING)
         return;
     rail->first_witness = nanos_min(rail->first_witness, now);
     rail->last_witness = now;
@@ -137,7 +143,7 @@ void rail_health_on_pulse(rail_health *rail, nanos now, bool has_progressed, boo
         return;
     }
     rail->is_stuck = is_stuck;
-    rail->must_ask_others = is_late(rail, now);
+    rail->must_ask = is_late(rail, now);
     rail->pulse_at = now + pulse_period(rail);
     nanos overdue_at = rail->silent_since + rail->timing.timeout;
     if (now < overdue_at)
@@ -198,18 +204,14 @@ nanos rail_health_patience(const rail_health *rail)
 
 static nanos dial_time(const rail_health *rail, bool is_last)
 {
-    if (rail->is_dialling || rail->phase == RAIL_PROVING)
+    if (rail->is_dialling || rail->phase != RAIL_NO_WIRE)
         return NANOS_NEVER;
-    nanos timeout = rail->timing.timeout;
-    /* TCP's backoff outlasts an outage, so a new wire may well answer before the old one. */
-    if (rail->phase != RAIL_NO_WIRE)
-        return rail->silent_since == NANOS_NEVER
-                   ? NANOS_NEVER
-                   : nanos_max(rail->silent_since, rail->attempt_at) + timeout;
 
     nanos limit = rail->has_worked ? BACKOFF_MAX : BACKOFF_MAX_UNPROVED;
+    if (!rail->has_worked && rail->failures > HOPELESS_AFTER_FAILURES)
+        limit = BACKOFF_HOPELESS;
     if (is_last)
-        limit = nanos_min(limit, timeout);
+        limit = nanos_min(limit, rail->timing.timeout);
     nanos backoff = nanos_min(doubled(FIRST_BACKOFF, rail->failures), limit);
     return rail->attempt_at + (rail->timing.gives_way ? backoff : backoff / 2);
 }
@@ -238,11 +240,15 @@ static nanos proof_deadline(const rail_health *rail)
 {
     if (rail->phase != RAIL_PROVING)
         return NANOS_NEVER;
-    return rail->phase_since + rail->timing.setup + rail_health_patience(rail);
+    return rail->phase_since + nanos_max(PROOF_TIME, rail->timing.timeout);
 }
 
 /* Silence on every rail says more about the peer than about this rail. One answer elsewhere is not
- * enough either: a peer that wakes up has to answer on some rail first. */
+ * enough either: a peer that wakes up has to answer on some rail first.
+ *
+ * A wire that retransmits in vain needs no witness. It is closed and redialled, since TCP's backoff
+ * would outlast the outage. One whose bytes the peer's kernel confirms is kept: the peer is slow.
+ */
 static nanos death_time(const rail_health *rail)
 {
     bool peer_answers = rail->last_witness >= rail->first_witness + rail->timing.timeout / 4;
@@ -280,8 +286,13 @@ rail_step rail_health_step(rail_health *rail, nanos now, bool is_last)
         count_up(&rail->timeouts);
         return STEP_GIVE_UP;
     }
-    if (rail->must_ask_others) {
-        rail->must_ask_others = false;
+    /* The outage may have taken only the answer; then nothing is being retransmitted here yet. */
+    if (rail->must_ask && !rail->has_asked_again) {
+        rail->has_asked_again = true;
+        return STEP_ASK_AGAIN;
+    }
+    if (rail->must_ask) {
+        rail->must_ask = false;
         return STEP_ASK_OTHERS;
     }
     if (now >= trust_time(rail, is_last) && trust(rail, now))
@@ -296,7 +307,7 @@ rail_step rail_health_step(rail_health *rail, nanos now, bool is_last)
 
 nanos rail_health_alarm(const rail_health *rail, bool is_last)
 {
-    if (rail->must_ask_others)
+    if (rail->must_ask)
         return rail->silent_since;
     nanos alarm = nanos_min(report_time(rail), rail->pulse_at);
     alarm = nanos_min(alarm, death_time(rail));

@@ -29,9 +29,10 @@ typedef enum rail_loss {
 
 typedef enum rail_step {
     STEP_NONE,
-    STEP_DIAL,       /* within rail_health_patience; a wire that is open stays open meanwhile */
+    STEP_DIAL,       /* within rail_health_patience */
     STEP_TAKE_PULSE, /* call rail_health_on_pulse */
-    STEP_ASK_OTHERS, /* ask for an answer on the other rails */
+    STEP_ASK_AGAIN,  /* ask for an answer on this rail */
+    STEP_ASK_OTHERS, /* and on the others */
     STEP_GIVE_UP,    /* close the wire and call rail_health_on_loss */
     STEP_REPORT_LOSS,
     STEP_REPORT_RETURN
@@ -39,7 +40,6 @@ typedef enum rail_step {
 
 typedef struct rail_timing {
     nanos timeout;
-    nanos setup;    /* what the transport may take to open a wire */
     bool gives_way; /* true at one end, so that two ends that collided do not collide again */
 } rail_timing;
 
@@ -67,7 +67,8 @@ typedef struct rail_health {
     nanos silent_since; /* NANOS_NEVER unless an answer is awaited */
     nanos pulse_at;
     bool is_stuck;
-    bool must_ask_others;
+    bool has_asked_again;
+    bool must_ask;
     nanos first_witness; /* when the peer was heard on another rail while this one was late */
     nanos last_witness;
 } rail_health;
@@ -78,8 +79,8 @@ void rail_health_on_dial_failed(rail_health *rail, nanos now, int error);
 /* after_loss: its dialler had lost the rail, and was not just trying a new wire. */
 void rail_health_on_wire(rail_health *rail, nanos now, bool after_loss);
 void rail_health_on_ask(rail_health *rail, nanos now);
-/* A frame has come on this rail. `is_proof` if it answers something. */
-void rail_health_on_frame(rail_health *rail, nanos now, bool is_proof, bool all_answered);
+/* The peer has answered on this rail. Its other frames do not show that it gets this end's. */
+void rail_health_on_answer(rail_health *rail, nanos now, bool all_answered);
 /* A frame has come on another rail. */
 void rail_health_on_witness(rail_health *rail, nanos now);
 void rail_health_on_pulse(rail_health *rail, nanos now, bool has_progressed, bool is_stuck);

@@ -6,8 +6,6 @@
 
 /* How long an answer may wait for a chunk to ride on. */
 #define ANSWER_DELAY_MAX (5 * MILLISECOND)
-/* Registering memory and resolving the peer's address both take their time. */
-#define VERBS_SETUP (5 * SECOND)
 
 static bool has_bit(unsigned bits, int index)
 {
@@ -18,9 +16,7 @@ void rail_set_init(rail_set *set, const rail_set_plan *plan)
 {
     *set = (rail_set){.plan = *plan};
     for (int i = 0; i < plan->count; i++) {
-        rail_timing timing = {.timeout = plan->rail_timeout,
-                              .setup = has_bit(plan->verbs_rails, i) ? VERBS_SETUP : 0,
-                              .gives_way = plan->is_higher_rank};
+        rail_timing timing = {.timeout = plan->rail_timeout, .gives_way = plan->is_higher_rank};
         rail_health_init(&set->rails[i].health, &timing);
         list_init(&set->rails[i].closing);
         set->rails[i].answer_at = NANOS_NEVER;
@@ -244,10 +240,11 @@ void rail_set_hear(rail_set *set, int index, const link_frame *frame, nanos now)
     /* An answer on one rail and none on another would make the other look dead. */
     if (frame->flags & FRAME_URGENT)
         rail_set_answer_now(set, now);
-    if (count_is_before(r->answered, frame->answered))
+    if (count_is_before(r->answered, frame->answered)) {
         r->answered = frame->answered;
-    rail_health_on_frame(&r->health, now, frame->answered != 0, r->answered == r->asked);
-    publish(set, index);
+        rail_health_on_answer(&r->health, now, r->answered == r->asked);
+        publish(set, index);
+    }
 
     for (int i = 0; i < set->plan.count; i++) {
         if (i != index)
@@ -306,6 +303,9 @@ static void take_step(rail_set *set, int index, rail_step step, nanos now)
         break;
     case STEP_TAKE_PULSE:
         take_pulse(r, now);
+        break;
+    case STEP_ASK_AGAIN:
+        rail_set_ask(set, index, true);
         break;
     case STEP_ASK_OTHERS:
         ask_others(set, index);

@@ -70,7 +70,7 @@ typedef struct rail_set {
 void rail_set_init(rail_set *set, const rail_set_plan *plan);
 
 bool rail_set_wants(const rail_set *set, int index, rail_call call);
-void rail_set_adopt(rail_set *set, int index, rail_call call, wire *wire, nanos now);
+void rail_set_adopt(rail_set *set, int index, rail_call call, wire *fresh, nanos now);
 void rail_set_dial_failed(rail_set *set, int index, rail_call call, int error, nanos now);
 /* is_certain: it is known to be the rail's fault, and not the peer's end. */
 void rail_set_lose(rail_set *set, int index, nanos now, bool is_certain, const char *reason);

@@ -28,7 +28,7 @@ typedef struct tcp_wire {
     bool watches_output;
     int send_error;
     uint64_t bytes_written;
-    uint64_t bytes_read;
+    uint64_t payload_read;
 
     frame_header outgoing;
     struct iovec unsent[2]; /* of the outgoing header and its payload */
@@ -169,6 +169,7 @@ static wire_result parse_ahead(tcp_wire *tcp)
     memcpy(landing_place(tcp), tcp->ahead + tcp->ahead_start, part);
     tcp->ahead_start += part;
     tcp->landed += part;
+    tcp->payload_read += part;
     return tcp->landed == tcp->incoming.bytes ? WIRE_FRAME : WIRE_IDLE;
 }
 
@@ -193,7 +194,7 @@ static wire_result read_more(tcp_wire *tcp)
 
     if (got > 0) {
         size_t in_place = smaller((size_t)got, missing);
-        tcp->bytes_read += (size_t)got;
+        tcp->payload_read += in_place;
         tcp->landed += in_place;
         tcp->ahead_end += (size_t)got - in_place;
         /* A short read has emptied the socket: no need to ask again. */
@@ -231,7 +232,8 @@ static wire_result tcp_receive(wire *base, frame_header *header)
 static wire_pulse tcp_pulse(wire *base)
 {
     tcp_wire *tcp = as_tcp(base);
-    wire_pulse pulse = {.progress = tcp->bytes_read};
+    /* Headers do not count: the peer's pings may pass where this end's chunks do not. */
+    wire_pulse pulse = {.progress = tcp->payload_read};
 
     int unconfirmed;
     if (ioctl(tcp->fd, SIOCOUTQ, &unconfirmed) == 0)
@@ -240,7 +242,7 @@ static wire_pulse tcp_pulse(wire *base)
     struct tcp_info info;
     socklen_t length = sizeof info;
     if (getsockopt(tcp->fd, IPPROTO_TCP, TCP_INFO, &info, &length) == 0)
-        pulse.is_stuck = info.tcpi_retransmits > 0;
+        pulse.is_stuck = info.tcpi_retransmits > 0 || info.tcpi_probes > 1;
     return pulse;
 }
 

@@ -62,7 +62,7 @@ typedef enum wire_result {
 
 /* What the layer below knows of the path. It tells a slow rail or a stopped peer from a cut. */
 typedef struct wire_pulse {
-    uint64_t progress; /* grows when bytes arrive, or the peer's kernel or NIC confirms some */
+    uint64_t progress; /* grows when payload arrives, or the peer's kernel or NIC confirms bytes */
     bool is_stuck;     /* it is retransmitting in vain. A transport that gives up by itself may
                           leave this false */
 } wire_pulse;

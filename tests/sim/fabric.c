@@ -27,6 +27,7 @@ typedef struct half {
     nanos closes_at;
     nanos breaks_at;
     uint64_t progress;
+    nanos unconfirmed_since; /* its frames arrive, but the confirmations are dropped */
 
     /* The frames that come to this half: those from `read` to `arrived` are here. */
     flight frames[SIM_WIRE_DEPTH];
@@ -123,7 +124,7 @@ static uint64_t trickled_bytes(half *to)
     const flight *frame = frame_at(to, to->arrived);
     nanos elapsed = to->connection->net->now - frame->starts_at;
     if (to->arrived == to->sent || to->backoff || path->drops_to[0] || path->drops_to[1] ||
-        elapsed < 0 || path->nanos_per_byte == 0)
+        path->drops_payloads_to[to->end] || elapsed < 0 || path->nanos_per_byte == 0)
         return 0;
     return (uint64_t)((double)elapsed / path->nanos_per_byte);
 }
@@ -131,8 +132,10 @@ static uint64_t trickled_bytes(half *to)
 static wire_pulse sim_pulse(wire *base)
 {
     half *h = as_half(base);
+    bool hears_nothing = h->connection->rail->drops_to[h->end] &&
+                         h->connection->net->now - h->unconfirmed_since > FIRST_RETRANSMISSION;
     return (wire_pulse){.progress = h->progress + trickled_bytes(h) + trickled_bytes(opposite(h)),
-                        .is_stuck = opposite(h)->backoff > FIRST_RETRANSMISSION};
+                        .is_stuck = hears_nothing || opposite(h)->backoff > FIRST_RETRANSMISSION};
 }
 
 static void sim_close(wire *base)
@@ -182,6 +185,7 @@ void fabric_connect(fabric *net, int index, wire *ends[2])
         made->halves[end] = (half){.wire = {&sim_transport, ECONNRESET, "reset"},
                                    .connection = made,
                                    .end = end,
+                                   .unconfirmed_since = NANOS_NEVER,
                                    .closes_at = NANOS_NEVER,
                                    .breaks_at = NANOS_NEVER};
         ends[end] = &made->halves[end].wire;
@@ -224,12 +228,14 @@ static void deliver(half *to)
     const sim_rail *path = to->connection->rail;
     half *from = opposite(to);
     flight *frame = frame_at(to, to->arrived);
-    if (path->drops_to[to->end] || to->is_closed) {
+    bool is_dropped =
+        path->drops_to[to->end] || (path->drops_payloads_to[to->end] && frame->header.bytes);
+    if (is_dropped || to->is_closed) {
         to->backoff = to->backoff ? 2 * to->backoff : FIRST_RETRANSMISSION;
         frame->arrives_at = net->now + to->backoff;
         if (path->is_one_sided)
             from->breaks_at = nanos_min(from->breaks_at, net->now + ONE_SIDED_GIVES_UP);
-        else if (!path->drops_to[0] && !path->drops_to[1])
+        else if (!is_dropped && !path->drops_to[from->end])
             from->breaks_at = nanos_min(from->breaks_at, net->now + path->delay);
         return;
     }
@@ -237,7 +243,9 @@ static void deliver(half *to)
         land(to, &frame->header);
     to->backoff = 0;
     to->arrived++;
-    to->progress += sizeof frame->header + frame->header.bytes;
+    to->progress += frame->header.bytes;
+    from->unconfirmed_since =
+        path->drops_to[from->end] ? nanos_min(from->unconfirmed_since, net->now) : NANOS_NEVER;
     from->progress += path->drops_to[from->end] ? 0 : sizeof frame->header + frame->header.bytes;
     net->has_news[to->end] = true;
 }

@@ -19,6 +19,7 @@ typedef struct sim_rail {
     int room;            /* frames in flight on a wire, up to SIM_WIRE_DEPTH */
     int duplicate_every; /* 0: never */
     bool drops_to[2];
+    bool drops_payloads_to[2]; /* an MTU black hole */
     nanos busy_until[2];
 } sim_rail;
 

@@ -50,7 +50,7 @@ static void strike(link_pair *pair)
     int index = (int)pick(pair, pair->plan.rails);
     int end = (int)pick(pair, 2);
     sim_rail *path = &pair->net.rails[index];
-    switch (pick(pair, 11)) {
+    switch (pick(pair, 12)) {
     case 0:
         pair_cut(pair, index, true);
         break;
@@ -74,6 +74,9 @@ static void strike(link_pair *pair)
         break;
     case 6:
         path->jitter = pick_duration(pair, 400 * MILLISECOND);
+        break;
+    case 7:
+        path->drops_payloads_to[end] = true;
         break;
     default:
         pair_cut(pair, index, false);
@@ -136,8 +139,10 @@ static void run_with_pauses_only(uint64_t seed)
     pair_finish(pair, 30 * SECOND);
     pair_run_for(pair, 10 * SECOND);
     expect_settled(pair);
-    for (int i = 0; i < pair->plan.rails; i++)
-        pair_expect(pair, pair->ends[0].losses[i] + pair->ends[1].losses[i] == 0);
+    for (int e = 0; e < 2; e++) {
+        for (int i = 0; i < pair->plan.rails; i++)
+            pair_expect(pair, !pair->ends[e].losses[i] && !pair->ends[e].counters[i].replays);
+    }
     pair_free(pair);
 }
 

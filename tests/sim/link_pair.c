@@ -337,8 +337,10 @@ void pair_send(link_pair *pair, int end, link_channel channel, uint32_t chunks)
 
 void pair_cut(link_pair *pair, int index, bool is_cut)
 {
-    pair->net.rails[index].drops_to[0] = is_cut;
-    pair->net.rails[index].drops_to[1] = is_cut;
+    for (int end = 0; end < 2; end++) {
+        pair->net.rails[index].drops_to[end] = is_cut;
+        pair->net.rails[index].drops_payloads_to[end] = false;
+    }
 }
 
 void pair_note_nic(link_pair *pair, int end, int index, bool is_up)

@@ -252,3 +252,32 @@ TEST(credit_that_a_silent_drop_swallows_is_given_again)
         pair_free(pair);
     }
 }
+
+TEST(a_peer_that_is_slower_than_the_timeout_is_never_redialled)
+{
+    link_pair *pair = flood(new_pair(1));
+    int dials = pair->ends[0].dials[0] + pair->ends[1].dials[0];
+    for (int pause = 0; pause < 20; pause++) {
+        pair->ends[pause % 2].paused_until = pair->net.now + 3 * TIMEOUT;
+        pair_run_for(pair, 3 * TIMEOUT + MILLISECOND);
+    }
+    expect_equal(pair->ends[0].dials[0] + pair->ends[1].dials[0], dials);
+    expect_reports(pair, 0, 0, 0);
+    pair_free(pair);
+}
+
+TEST(an_outage_that_takes_only_an_answer_is_noticed)
+{
+    link_pair *pair = new_pair(1);
+    pair_start(pair);
+    pair_run_for(pair, SECOND);
+    pair_send(pair, 0, CHANNEL_HOST, 1);
+    pair_run_for(pair, 3 * MILLISECOND);
+    expect(pair->ends[1].received[CHANNEL_HOST] == 1 && pair->ends[0].link.unarrived == 1);
+    pair_cut(pair, 0, true);
+    pair_run_for(pair, 3500 * MILLISECOND);
+    pair_cut(pair, 0, false);
+
+    pair_finish(pair, 2 * TIMEOUT + 50 * MILLISECOND);
+    pair_free(pair);
+}

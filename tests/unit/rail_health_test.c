@@ -45,7 +45,7 @@ static void connect_rail(bench *b)
 {
     time_to(b, STEP_DIAL);
     rail_health_on_wire(&b->rail, b->now, b->rail.loss != LOSS_NONE);
-    rail_health_on_frame(&b->rail, b->now, true, true);
+    rail_health_on_answer(&b->rail, b->now, true);
 }
 
 static bench new_rail(void)
@@ -78,7 +78,7 @@ TEST(an_idle_rail_sets_no_alarm)
 {
     bench b = working_rail();
     rail_health_on_ask(&b.rail, b.now);
-    rail_health_on_frame(&b.rail, b.now, true, true);
+    rail_health_on_answer(&b.rail, b.now, true);
     expect_equal(rail_health_alarm(&b.rail, false), NANOS_NEVER);
 }
 
@@ -87,38 +87,45 @@ TEST(silence_kills_a_rail_on_time_if_the_peer_answers_elsewhere)
     bench b = working_rail();
     b.peer_answers_elsewhere = true;
     rail_health_on_ask(&b.rail, b.now);
-    expect_equal(time_to(&b, STEP_GIVE_UP), TIMEOUT);
+    expect_equal(time_to(&b, STEP_ASK_AGAIN), TIMEOUT / 2);
+    expect_equal(time_to(&b, STEP_GIVE_UP), TIMEOUT / 2);
 }
 
-TEST(silence_everywhere_only_redials_once_per_timeout)
+TEST(silence_everywhere_costs_no_wire)
 {
     bench b = working_rail();
     rail_health_on_ask(&b.rail, b.now);
-    expect_equal(time_to(&b, STEP_DIAL), TIMEOUT);
-    for (int attempt = 0; attempt < 4; attempt++) {
-        expect_equal(rail_health_patience(&b.rail), TIMEOUT);
-        expect_equal(next_step(&b, TIMEOUT), STEP_NONE);
-        rail_health_on_dial_failed(&b.rail, b.now, ETIMEDOUT);
-        expect_equal(time_to(&b, STEP_DIAL), 0);
-    }
-    expect_equal(rail_health_state(&b.rail), BELAY_RAIL_UP);
+    expect_equal(time_to(&b, STEP_ASK_AGAIN), TIMEOUT / 2);
+    expect_equal(next_step(&b, 60 * SECOND), STEP_NONE);
 }
 
 TEST(a_peer_that_wakes_up_may_answer_on_another_rail_first)
 {
     bench b = working_rail();
     rail_health_on_ask(&b.rail, b.now);
-    time_to(&b, STEP_DIAL);
+    time_to(&b, STEP_ASK_AGAIN);
+    expect_equal(next_step(&b, TIMEOUT), STEP_NONE);
     rail_health_on_witness(&b.rail, b.now);
     expect_equal(next_step(&b, TIMEOUT), STEP_NONE);
 }
 
-TEST(a_lone_rail_that_retransmits_in_vain_is_given_up)
+TEST(a_lone_rail_that_retransmits_in_vain_is_redialled_once_per_timeout)
 {
     bench b = working_rail();
     b.is_stuck = true;
     rail_health_on_ask(&b.rail, b.now);
-    expect_equal(time_to(&b, STEP_GIVE_UP), TIMEOUT);
+    expect_equal(time_to(&b, STEP_ASK_AGAIN), TIMEOUT / 2);
+    expect_equal(time_to(&b, STEP_GIVE_UP), TIMEOUT / 2);
+
+    rail_health_on_loss(&b.rail, b.now, true);
+    time_to(&b, STEP_REPORT_LOSS);
+    time_to(&b, STEP_DIAL);
+    for (int attempt = 0; attempt < 4; attempt++) {
+        expect_equal(rail_health_patience(&b.rail), TIMEOUT);
+        expect_equal(next_step(&b, TIMEOUT), STEP_NONE);
+        rail_health_on_dial_failed(&b.rail, b.now, ETIMEDOUT);
+        expect_equal(time_to(&b, STEP_DIAL), 0);
+    }
 }
 
 TEST(slow_is_not_dead)
@@ -145,7 +152,7 @@ TEST(a_wire_that_broke_because_it_was_replaced_is_no_loss)
     bench b = working_rail();
     rail_health_on_loss(&b.rail, b.now, false);
     rail_health_on_wire(&b.rail, b.now, false);
-    rail_health_on_frame(&b.rail, b.now, true, true);
+    rail_health_on_answer(&b.rail, b.now, true);
     expect_equal(next_step(&b, 60 * SECOND), STEP_NONE);
     expect_equal(b.rail.phase, RAIL_UP);
 }
@@ -156,12 +163,12 @@ TEST(wires_that_die_at_their_first_write_are_retried_for_ever_with_backoff)
     nanos last_wait = 0;
     for (int attempt = 0; attempt < 2000; attempt++) {
         nanos wait = time_to(&b, STEP_DIAL);
-        expect(wait >= last_wait && wait <= SECOND);
+        expect(wait >= last_wait && wait <= (attempt < 20 ? 1 : 20) * SECOND);
         last_wait = wait;
         rail_health_on_wire(&b.rail, b.now, false);
         rail_health_on_loss(&b.rail, b.now, false);
     }
-    expect_equal(last_wait, SECOND);
+    expect_equal(last_wait, 20 * SECOND);
     expect_equal(rail_health_state(&b.rail), BELAY_RAIL_DOWN);
 
     rail_health_on_nic_up(&b.rail, b.now, false);

@@ -112,7 +112,7 @@ TEST(frames_of_any_size_pass_through_a_small_socket_buffer)
     close_wire(receiver);
 }
 
-TEST(a_frame_may_come_a_byte_at_a_time_and_each_byte_is_progress)
+TEST(a_frame_may_come_a_byte_at_a_time_and_only_its_payload_is_progress)
 {
     int fds[2];
     connect_over_loopback(fds);
@@ -127,7 +127,8 @@ TEST(a_frame_may_come_a_byte_at_a_time_and_each_byte_is_progress)
         await_pass();
         expect_equal(tcp_transport.receive(receiver, &header),
                      i < sizeof stream ? WIRE_IDLE : WIRE_FRAME);
-        expect_equal(tcp_transport.pulse(receiver).progress, i);
+        expect_equal(tcp_transport.pulse(receiver).progress,
+                     i < sizeof header ? 0 : i - sizeof header);
     }
     expect_frame(&header, 2);
     close_wire(receiver);
