@@ -87,7 +87,7 @@ void links_release(links *self, int peer, link_channel channel);
 /* ---- Any thread, no engine lock ---- */
 
 /* Asks the peers to acknowledge at once; links_are_flushed then turns true when everything that was
- * committed has arrived, or its receiver has left. */
+ * committed has arrived (at the kernel or NIC of a stopped receiver), or its receiver has left. */
 void links_flush(links *self);
 bool links_are_flushed(const links *self);
 

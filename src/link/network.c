@@ -166,6 +166,7 @@ bool network_poll(network *net, nanos now)
     bool moved = false;
     unsigned flushes = atomic_load_explicit(&net->flushes_asked, memory_order_relaxed);
     bool must_hurry = flushes != atomic_load_explicit(&net->flushes_begun, memory_order_relaxed);
+    net->context.is_flushing |= must_hurry;
     for (uint64_t ranks = net->open; ranks;) {
         remote *r = net->peers[take_rank(&ranks)];
         if (must_hurry)
@@ -197,7 +198,7 @@ bool network_is_flushed(const network *net)
     if (atomic_load(&net->flushes_asked) != atomic_load(&net->flushes_begun))
         return false;
     for (int peer = 0; peer < net->context.plan.size; peer++) {
-        if (net->peers[peer] && atomic_load(&net->peers[peer]->unarrived) > 0)
+        if (net->peers[peer] && atomic_load(&net->peers[peer]->is_unflushed))
             return false;
     }
     return true;

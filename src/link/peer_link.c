@@ -7,6 +7,8 @@
 /* A poll leaves a wire after this much, so that chunks are used while they are in the cache. */
 #define POLL_BYTES ((size_t)256 * 1024)
 #define POLL_FRAMES 32
+/* A peer that runs has acknowledged by then. */
+#define FLUSH_GRACE (20 * MILLISECOND)
 
 /* Staggered, or small chunks would all compete for the same cache sets. */
 static size_t slot_stride(size_t chunk_max)
@@ -315,6 +317,27 @@ void peer_link_hurry(peer_link *link, nanos now)
         if (link->unarrived > 0 && r->asked != r->answered)
             rail_set_ask(&link->rails, i, true);
     }
+}
+
+static bool is_safe(const peer_link *link, const sent_chunk *chunk, nanos now)
+{
+    if (chunk->stage != CHUNK_SENT)
+        return chunk->stage == CHUNK_ARRIVED;
+    wire *w = link->rails.rails[chunk->rail].wire;
+    return now - chunk->sent_at >= FLUSH_GRACE && w && w->epoch == chunk->epoch &&
+           w->transport->pulse(w).is_drained;
+}
+
+bool peer_link_is_flushed(peer_link *link, nanos now)
+{
+    for (int c = 0; c < CHANNEL_COUNT; c++) {
+        send_window *window = &link->sending[c];
+        for (uint32_t sequence = window->released; sequence != window->committed; sequence++) {
+            if (!is_safe(link, send_window_at(window, sequence), now))
+                return false;
+        }
+    }
+    return true;
 }
 
 bool peer_link_is_stranded(const peer_link *link)

@@ -42,5 +42,8 @@ bool peer_link_poll(peer_link *link, nanos now);
 nanos peer_link_rest(peer_link *link, nanos now);
 /* The next poll gives the answers that are owed, and asks for those that are awaited. */
 void peer_link_hurry(peer_link *link, nanos now);
+/* Would everything that was committed reach the peer, were this end to close now? A stopped peer
+ * acknowledges nothing, so after a moment the word of its kernel or NIC is enough. */
+bool peer_link_is_flushed(peer_link *link, nanos now);
 /* Something has to be sent or is awaited, and no rail is up. */
 bool peer_link_is_stranded(const peer_link *link);

@@ -158,7 +158,8 @@ void rail_health_on_carried(rail_health *rail)
 void rail_health_on_loss(rail_health *rail, nanos now, bool is_certain)
 {
     if (rail->is_trusted) {
-        if (rail->has_returned && now - rail->trusted_since < STABLE_AFTER)
+        /* A silent loss is noticed a timeout late. */
+        if (rail->has_returned && now - rail->trusted_since < STABLE_AFTER + rail->timing.timeout)
             count_up(&rail->flaps);
         else
             rail->flaps = 0;

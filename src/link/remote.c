@@ -244,8 +244,9 @@ void remote_note_nics(remote *r, bool are_own, unsigned went_down, unsigned came
 
 void remote_publish(remote *r, nanos now)
 {
-    atomic_store_explicit(&r->unarrived, r->has_left ? 0 : r->link->unarrived,
-                          memory_order_release);
+    bool is_flushed = r->has_left || r->link->unarrived == 0 ||
+                      (r->context->is_flushing && peer_link_is_flushed(r->link, now));
+    atomic_store_explicit(&r->is_unflushed, !is_flushed, memory_order_release);
     nanos since = atomic_load_explicit(&r->stranded_since, memory_order_relaxed);
     since = peer_link_is_stranded(r->link) ? nanos_min(since, now) : NANOS_NEVER;
     atomic_store_explicit(&r->stranded_since, since, memory_order_relaxed);

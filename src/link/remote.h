@@ -12,6 +12,7 @@ typedef struct remote_context {
     size_t chunk_max;
     verbs_devices *devices;
     dialler *dialler;
+    bool is_flushing;
 } remote_context;
 
 typedef struct remote {
@@ -28,7 +29,7 @@ typedef struct remote {
 
     /* Any thread. */
     rail_counters counters[RAILS_MAX];
-    atomic_int unarrived;
+    atomic_bool is_unflushed;
     _Atomic nanos stranded_since;
     pthread_mutex_t errors_lock;
     char errors[RAILS_MAX][64];

@@ -236,8 +236,10 @@ static wire_pulse tcp_pulse(wire *base)
     wire_pulse pulse = {.progress = tcp->payload_read};
 
     int unconfirmed;
-    if (ioctl(tcp->fd, SIOCOUTQ, &unconfirmed) == 0)
+    if (ioctl(tcp->fd, SIOCOUTQ, &unconfirmed) == 0) {
         pulse.progress += tcp->bytes_written - (uint64_t)unconfirmed;
+        pulse.is_drained = unconfirmed == 0 && !has_unsent(tcp) && !tcp->send_error;
+    }
 
     struct tcp_info info;
     socklen_t length = sizeof info;

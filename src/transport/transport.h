@@ -65,6 +65,7 @@ typedef struct wire_pulse {
     uint64_t progress; /* grows when payload arrives, or the peer's kernel or NIC confirms bytes */
     bool is_stuck;     /* it is retransmitting in vain. A transport that gives up by itself may
                           leave this false */
+    bool is_drained;   /* every frame that it took is with the peer's kernel or NIC */
 } wire_pulse;
 
 struct transport {
@@ -83,7 +84,7 @@ struct transport {
     /* The loop is about to sleep: ask for a completion event. False if there is work already. May
      * be NULL. */
     bool (*rest)(wire *wire);
-    /* Asked only of a rail that is late with an answer. */
+    /* Asked only of a rail that is late with an answer, or is being flushed. */
     wire_pulse (*pulse)(wire *wire);
 
     /* At any stage, once. Only the two below follow it. */

@@ -135,6 +135,7 @@ static wire_pulse sim_pulse(wire *base)
     bool hears_nothing = h->connection->rail->drops_to[h->end] &&
                          h->connection->net->now - h->unconfirmed_since > FIRST_RETRANSMISSION;
     return (wire_pulse){.progress = h->progress + trickled_bytes(h) + trickled_bytes(opposite(h)),
+                        .is_drained = opposite(h)->arrived == opposite(h)->sent,
                         .is_stuck = hears_nothing || opposite(h)->backoff > FIRST_RETRANSMISSION};
 }
 

@@ -281,3 +281,19 @@ TEST(an_outage_that_takes_only_an_answer_is_noticed)
     pair_finish(pair, 2 * TIMEOUT + 50 * MILLISECOND);
     pair_free(pair);
 }
+
+TEST(a_link_is_flushed_once_a_stopped_peers_kernel_has_everything)
+{
+    for (int is_cut = 0; is_cut < 2; is_cut++) {
+        link_pair *pair = new_pair(2);
+        pair_start(pair);
+        pair_run_for(pair, SECOND);
+        pair->ends[1].paused_until = NANOS_NEVER;
+        pair_cut(pair, 1, is_cut);
+        pair_send(pair, 0, CHANNEL_HOST, 4);
+        pair_run_for(pair, 100 * MILLISECOND);
+
+        expect_equal(peer_link_is_flushed(&pair->ends[0].link, pair->net.now), !is_cut);
+        pair_free(pair);
+    }
+}

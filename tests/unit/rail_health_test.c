@@ -190,3 +190,12 @@ TEST(a_rail_that_keeps_dying_before_it_carries_anything_is_held_ever_longer)
     b.now += 10 * SECOND;
     expect_equal(lose_and_regain(&b), 0);
 }
+
+TEST(a_silent_loss_soon_after_a_return_is_a_flap_however_long_the_timeout)
+{
+    bench b = working_rail();
+    b.rail.timing.timeout = 3 * SECOND;
+    expect_equal(lose_and_regain(&b), 0);
+    b.now += b.rail.timing.timeout;
+    expect(lose_and_regain(&b) > 0);
+}
