@@ -119,6 +119,7 @@ static void print_table(void)
 /* ---- The demonstration ---- */
 
 #define DEMO_STEP_SECONDS 0.25
+#define DEMO_MEGABITS 200 /* so that even a busy machine fills both rails */
 #define DEMO_STEPS 18
 #define DEMO_PULL 4
 #define DEMO_RETURN 10
@@ -133,15 +134,15 @@ static void print_step(const pair *p, double started_at)
 
     double bytes = (double)rounds * (double)p->plan.bytes;
     double speed = rounds ? bytes / (p->news->round_ended_at - from) / 1e6 : 0;
-    double both_rails = 2.0 * RAIL_MEGABITS / 8;
+    double both_rails = 2.0 * DEMO_MEGABITS / 8;
     printf("%5.2f s %5.0f MB/s  %.*s\n", seconds_now() - started_at, speed,
            (int)(speed / both_rails * (sizeof bar - 1)), bar);
 }
 
 static void show_a_pulled_cable(void)
 {
-    pair p = pair_start((pair_plan){2, RAIL_MEGABITS, 4 * MiB});
-    printf("Allreduces of 4 MiB between two hosts, over two rails of %d Mbit/s:\n", RAIL_MEGABITS);
+    pair p = pair_start((pair_plan){2, DEMO_MEGABITS, 2 * MiB});
+    printf("Allreduces of 2 MiB between two hosts, over two rails of %d Mbit/s:\n", DEMO_MEGABITS);
     double started_at = seconds_now();
     for (int step = 0; step < DEMO_STEPS; step++) {
         if (step == DEMO_PULL || step == DEMO_RETURN) {
