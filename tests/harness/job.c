@@ -29,6 +29,7 @@ static void reap(job *j)
             waitpid(j->seats[rank].pid, NULL, 0);
 }
 
+/* NOLINTBEGIN(bugprone-signal-handler,cert-sig30-c): by then the case is lost, and this says why */
 static void explain_and_end_jobs(void)
 {
     for (int i = 0; i < JOBS_MAX; i++) {
@@ -47,11 +48,11 @@ static void explain_and_end_jobs(void)
 
 static void on_time_out(int number)
 {
-    /* NOLINTNEXTLINE(bugprone-signal-handler): the case is lost, and this says why */
     explain_and_end_jobs();
     signal(number, SIG_DFL);
     raise(number);
 }
+/* NOLINTEND(bugprone-signal-handler,cert-sig30-c) */
 
 /* A socket that is bound but never listens keeps the port from everyone who asks for a free one,
  * yet lets the root listen on it. */
