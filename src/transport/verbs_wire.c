@@ -267,6 +267,7 @@ static wire_pulse pulse(wire *base)
     /* Some NICs wait longer than they were asked to. They acknowledge without their process. */
     verbs_wire *w = verbs_wire_of(base);
     return (wire_pulse){.progress = w->progress,
+                        .is_drained = is_usable(w) && w->posted == w->completed,
                         .is_stuck = w->posted != w->completed &&
                                     clock_now() - w->waiting_since >= w->plan.rail_timeout};
 }

@@ -164,6 +164,14 @@ static void set_deaf(wire_end *end, bool is_deaf)
     engine_wake(&end->engine);
 }
 
+static wire_pulse pulse_of(wire_end *end)
+{
+    engine_lock(&end->engine);
+    wire_pulse pulse = verbs_transport.pulse(end->wire);
+    engine_unlock(&end->engine);
+    return pulse;
+}
+
 static void close_end(wire_end *end)
 {
     engine_lock(&end->engine);
@@ -211,6 +219,9 @@ TEST(a_receiver_that_does_not_read_holds_the_sender_back)
     expect_eventually(ends[0].sent == RING_SLOTS);
     sleep_ms(100);
     expect_equal(ends[0].sent, RING_SLOTS);
+    /* The receiver's NIC has confirmed them all the same. */
+    expect_eventually(pulse_of(&ends[0]).is_drained);
+    expect(!pulse_of(&ends[0]).is_stuck);
 
     set_deaf(&ends[1], false);
     expect_eventually(ends[1].received == 300);
@@ -229,6 +240,7 @@ TEST(nothing_lands_through_a_closed_wire)
     expect_eventually(ends[0].failure == WIRE_BROKEN);
     expect_equal(ends[0].wire->error, ETIMEDOUT);
     expect_contains(ends[0].wire->reason, "retry");
+    expect(!pulse_of(&ends[0]).is_drained);
     for (size_t i = 0; i < AREA_BYTES; i++)
         expect(ends[1].memory[AREA_BYTES + i] == 0);
     finish();
