@@ -7,6 +7,8 @@
 /* A poll leaves a wire after this much, so that chunks are used while they are in the cache. */
 #define POLL_BYTES ((size_t)256 * 1024)
 #define POLL_FRAMES 32
+/* A peer that runs has acknowledged by then. */
+#define FLUSH_GRACE (20 * MILLISECOND)
 
 /* Staggered, or small chunks would all compete for the same cache sets. */
 static size_t slot_stride(size_t chunk_max)
@@ -166,13 +168,16 @@ static void note_arrived(peer_link *link, sent_chunk *chunk, nanos now)
     counter_subtract(&counters_of(link, chunk->rail)->bytes_unacked, chunk->bytes);
 }
 
-static void queue_again(peer_link *link, sent_chunk *chunk)
+static void queue_again(peer_link *link, sent_chunk *chunk, const link_frame *frame)
 {
+    /* A wire that was only replaced is no failure of its rail. */
+    bool is_lost = (frame->lost_rails >> chunk->rail & 1) ||
+                   link->rails.rails[chunk->rail].health.loss != LOSS_NONE;
     chunk->stage = CHUNK_QUEUED;
     link->queued++;
     stripe_on_lost(&link->stripe, chunk->rail, chunk->bytes);
     counter_subtract(&counters_of(link, chunk->rail)->bytes_unacked, chunk->bytes);
-    counter_add(&counters_of(link, chunk->rail)->replays, 1);
+    counter_add(&counters_of(link, chunk->rail)->replays, is_lost);
 }
 
 static void take_receipt(peer_link *link, size_t channel, const link_frame *frame, nanos now)
@@ -190,7 +195,7 @@ static void take_receipt(peer_link *link, size_t channel, const link_frame *fram
         if (receipt_covers(receipt, sequence))
             note_arrived(link, chunk, now);
         else if (frame->retired[chunk->rail] >= chunk->epoch)
-            queue_again(link, chunk);
+            queue_again(link, chunk, frame);
     }
     send_window_take_credit(window, receipt);
 }
@@ -312,6 +317,27 @@ void peer_link_hurry(peer_link *link, nanos now)
         if (link->unarrived > 0 && r->asked != r->answered)
             rail_set_ask(&link->rails, i, true);
     }
+}
+
+static bool is_safe(const peer_link *link, const sent_chunk *chunk, nanos now)
+{
+    if (chunk->stage != CHUNK_SENT)
+        return chunk->stage == CHUNK_ARRIVED;
+    wire *w = link->rails.rails[chunk->rail].wire;
+    return now - chunk->sent_at >= FLUSH_GRACE && w && w->epoch == chunk->epoch &&
+           w->transport->pulse(w).is_drained;
+}
+
+bool peer_link_is_flushed(peer_link *link, nanos now)
+{
+    for (int c = 0; c < CHANNEL_COUNT; c++) {
+        send_window *window = &link->sending[c];
+        for (uint32_t sequence = window->released; sequence != window->committed; sequence++) {
+            if (!is_safe(link, send_window_at(window, sequence), now))
+                return false;
+        }
+    }
+    return true;
 }
 
 bool peer_link_is_stranded(const peer_link *link)
