@@ -19,6 +19,8 @@ TEST(every_type_and_operator_matches_the_reference)
 {
     job_run(&(job_plan){.ranks = 1, .run = try_every_type_and_operator});
     run_on_shm_tcp_and_both(try_every_type_and_operator);
+    job_run(&(job_plan){.hosts = "aaaaaaaa", .run = try_every_type_and_operator});
+    job_run(&(job_plan){.hosts = "abcde", .run = try_every_type_and_operator});
 }
 
 static void try_every_operation(job_rank *self)

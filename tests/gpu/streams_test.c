@@ -153,8 +153,7 @@ TEST_WITHIN(operations_keep_stream_order_between_hosts, 15)
 static void meet_and_miss_deadlines(job_rank *self)
 {
     app_kernels_load();
-    if (!engine_is(self, "auto"))
-        a_deep_healthy_queue_does_not_expire(self);
+    a_deep_healthy_queue_does_not_expire(self);
     the_clock_starts_again_with_the_kernel(self);
     a_busy_stream_is_named_at_the_deadline(self);
 }

@@ -162,6 +162,14 @@ pid_t job_pid(const job *j, int rank)
     return j->seats[rank].pid;
 }
 
+int job_host_count(const job *j)
+{
+    int count = 1;
+    for (const char *host = j->plan.hosts; host && host[1]; host++)
+        count += !strchr(host + 1, *host);
+    return count;
+}
+
 int job_root_port(const job *j)
 {
     return j->root_port;

@@ -67,6 +67,8 @@ void job_stop(job *job, int rank);
 void job_resume(job *job, int rank);
 
 pid_t job_pid(const job *job, int rank);
+/* How many different hosts the plan names. */
+int job_host_count(const job *job);
 int job_root_port(const job *job);
 void job_await_exit(job *job, int rank);
 

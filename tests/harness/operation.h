@@ -27,7 +27,7 @@ typedef struct operation {
     reduction what; /* only the first three kinds use its operator */
     int root;
     uint64_t pattern; /* seeds all but the data: the counts of pairs, the place of a scalar */
-    /* Floats that round even among three ranks or more, which the reference cannot foretell. */
+    /* Floats that round even among three ranks or more. The reference combines in rank order. */
     bool shows_order;
 } operation;
 

@@ -209,6 +209,9 @@ static double to_accumulator(const format *f, double value)
 static uint64_t float_result(const reduction *what, input_style style, int ranks, size_t index)
 {
     const format *f = &formats[what->dtype];
+    if (ranks == 1 && what->op != BELAY_PREMUL_SUM)
+        return reference_input(what, style, 0, index);
+
     double shrink = 1;
     while (what->op == BELAY_AVG && ranks * shrink > 1)
         shrink /= 2;

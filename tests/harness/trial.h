@@ -35,7 +35,8 @@ trial trial_sum(const job_rank *self, size_t count, uint64_t seed);
 /* New data in the same buffers. */
 void trial_refill(trial *t, uint64_t seed);
 
-/* Gives what the library gives, and sets the token. */
+/* Gives what the library gives, and sets the token. On a GPU it waits for room in the launch queue,
+ * of which a few operations can take all. */
 belay_status trial_post(trial *t, belay_comm *comm, const belay_opts *opts);
 /* Expects the right output, and no other change to the buffers or around them. */
 void trial_check(const trial *t);

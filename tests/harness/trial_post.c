@@ -97,9 +97,8 @@ static belay_status post_transfers(trial *t, const call *c)
     return status;
 }
 
-belay_status trial_post(trial *t, belay_comm *comm, const belay_opts *opts)
+static belay_status post_once(trial *t, belay_comm *comm, const belay_opts *opts)
 {
-    trial_note(t, "posted");
     call c = {.comm = comm,
               .opts = opts ? *opts : (belay_opts){.size = sizeof *opts},
               .shape = operation_shape_at(&t->op, t->rank, t->ranks, t->where.in_place)};
@@ -117,4 +116,16 @@ belay_status trial_post(trial *t, belay_comm *comm, const belay_opts *opts)
         c.opts.flags |= t->scalar.data ? BELAY_SCALAR_ON_DEVICE : 0;
     }
     return t->op.kind >= DO_SEND ? post_transfers(t, &c) : post_collective(t, &c);
+}
+
+belay_status trial_post(trial *t, belay_comm *comm, const belay_opts *opts)
+{
+    trial_note(t, "posted");
+    belay_status status = post_once(t, comm, opts);
+    int64_t give_up = now_ms() + PATIENCE_MS;
+    while (status == BELAY_ERR_AGAIN && t->where.on_gpu && now_ms() < give_up) {
+        sleep_ms(1);
+        status = post_once(t, comm, opts);
+    }
+    return status;
 }

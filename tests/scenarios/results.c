@@ -42,8 +42,15 @@ static void batch_run(batch *b)
     b->bytes = 0;
 }
 
+static bool is_promised_rank_order(const job_rank *self)
+{
+    int hosts = job_host_count(self->job);
+    return self->size <= 8 && (hosts == 1 || hosts == self->size);
+}
+
 static void batch_add(batch *b, operation op, placement where)
 {
+    op.shows_order = is_promised_rank_order(b->self);
     where.on_gpu = b->self->on_gpu;
     b->trials[b->count++] = trial_of(b->self->rank, b->self->size, op, where);
     b->bytes += op.what.count * reference_bytes(op.what.dtype) * (size_t)b->self->size;
