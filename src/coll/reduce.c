@@ -199,10 +199,10 @@ static void reduce_scaled(const reduce_kernels *kernels, const reduction *job)
     tile.streams = false;
     for (size_t done = 0; done < job->bytes; done += tile.bytes) {
         tile.bytes = job->bytes - done < sizeof scalars ? job->bytes - done : sizeof scalars;
-        for (unsigned i = 0; i < job->source_count; i++)
+        for (unsigned i = 0; i < tile.source_count; i++)
             sources[i] =
                 (const char *)job->sources[i] + done * (job->wide_sources >> i & 1 ? widening : 1);
-        for (unsigned i = 0; i < job->destination_count; i++)
+        for (unsigned i = 0; i < tile.destination_count; i++)
             destinations[i] =
                 (char *)job->destinations[i] + done * (job->has_wide_destinations ? widening : 1);
 

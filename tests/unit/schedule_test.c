@@ -468,10 +468,9 @@ TEST(a_few_ranks_need_one_exchange_for_small_buffers)
 TEST(thousands_of_ranks_need_few_steps_and_messages_for_small_buffers)
 {
     for (op_kind kind = OP_ALLREDUCE; kind <= OP_ALLTOALL; kind++) {
-        /* In these, every rank handles a segment of every other. */
-        bool is_quadratic =
-            kind == OP_ALLGATHER || kind == OP_REDUCE_SCATTER || kind == OP_ALLTOALL;
-        cost c = cost_of(lay_out(IN_EIGHTS, is_quadratic ? 515 : 4096), kind, 8);
+        /* The others take time that grows with the square of the ranks, or repeat these two. */
+        int size = kind == OP_ALLREDUCE || kind == OP_BROADCAST ? 4096 : 515;
+        cost c = cost_of(lay_out(IN_EIGHTS, size), kind, 8);
 
         expect(c.exchanges <= (kind == OP_ALLREDUCE || kind == OP_BARRIER ? 7 : 4));
         expect(c.messages <= 4 * 4 * (ALGORITHM_RADIX - 1));
