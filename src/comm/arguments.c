@@ -295,9 +295,14 @@ static belay_status check_uneven_segments(const op_arguments *given, int rank, i
 belay_status arguments_check(const op_arguments *given, const belay_opts *opts, int rank, int size,
                              posted_op *op)
 {
-    *op = (posted_op){
-        .signature = {.kind = given->kind, .on_stream = (opts->flags & BELAY_ON_STREAM) != 0},
-        .stream = opts->stream};
+    /* Field by field, which is faster than clearing it whole. */
+    op->signature =
+        (op_signature){.kind = given->kind, .on_stream = (opts->flags & BELAY_ON_STREAM) != 0};
+    op->number = 0;
+    op->extents = NULL;
+    op->scalar = 0;
+    op->device_scalar = NULL;
+    op->stream = opts->stream;
     belay_status status = check_signature(given, size, &op->signature);
     if (status == BELAY_OK)
         status = check_scalar(opts, op);

@@ -23,7 +23,7 @@ typedef struct op_arguments {
     segment_arrays recv_segments;
 } op_arguments;
 
-/* Refuses by the argument's name, or fills in all but the number, timeout and request. A buffer of
+/* Refuses by the argument's name, or fills in all but the timeout and request. A buffer of
  * which this rank uses nothing becomes NULL. After BELAY_OK the caller owns op->extents. */
 belay_status arguments_check(const op_arguments *given, const belay_opts *opts, int rank, int size,
                              posted_op *op);

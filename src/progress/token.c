@@ -26,10 +26,10 @@ struct request {
     engine *engine;
     token_bell *bell;
     request *group;
-    list_node in_group;
     list_node members; /* those that are pending */
     void (*on_done)(belay_status status, void *arg);
     void *arg;
+    list_node in_group;
     callback callback;
 };
 
@@ -112,11 +112,16 @@ request *request_new(const belay_opts *opts, engine *engine, token_bell *bell, b
     request *request = malloc(sizeof *request);
     if (!request)
         return NULL;
-    *request = (struct request){.engine = engine,
-                                .bell = bell,
-                                .on_done = opts->on_done,
-                                .arg = opts->arg,
-                                .callback.run = run_on_done};
+    /* Field by field: the compiler clears a whole struct with an instruction that is slow to start.
+     */
+    request->status = BELAY_OK;
+    request->has_sleeper = request->is_hidden = request->is_open = false;
+    request->engine = engine;
+    request->bell = bell;
+    request->group = NULL;
+    request->on_done = opts->on_done;
+    request->arg = opts->arg;
+    request->callback.run = run_on_done;
     list_init(&request->members);
 
     pthread_mutex_lock(&lock);
