@@ -11,9 +11,7 @@
 
 static belay_status check_comm(const belay_comm *comm, bool on_stream)
 {
-    belay_status status = comm_check_created(comm);
-    if (status == BELAY_OK)
-        status = comm_check_healthy(comm);
+    belay_status status = comm_check_healthy(comm);
     if (status != BELAY_OK)
         return status;
 
@@ -65,6 +63,9 @@ static belay_status check_and_issue(belay_comm *comm, const op_arguments *given,
     posted_op op;
     belay_status status =
         call_read_opts(given_opts, BELAY_ON_STREAM | BELAY_SCALAR_ON_DEVICE, &opts);
+    /* Until then, a split's child does not know its rank and size. */
+    if (status == BELAY_OK)
+        status = comm_check_created(comm);
     if (status == BELAY_OK)
         status = arguments_check(given, &opts, comm->rank, comm->size, &op);
     if (status != BELAY_OK)
