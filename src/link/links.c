@@ -12,15 +12,15 @@
 /* For one channel to all peers, in both directions. */
 #define CHANNEL_BUDGET (16 * KIB * KIB)
 #define CHUNK_LARGEST (512 * KIB)
-/* A ring of these stays in the cache, from the writer's stores to the reader's loads. */
-#define CHUNK_BEST_SHARED (128 * KIB)
+/* Those in flight stay in the cache and spread evenly over rails; smaller ones only add overhead.
+ */
+#define CHUNK_BEST (128 * KIB)
 
 struct links {
     links_plan plan;
     abort_part abort;
     engine_part part;
     size_t chunk_max;
-    size_t chunk_best;
     char verbs_refusal[256];
     neighbourhood hood;
     network net;
@@ -127,11 +127,6 @@ belay_status links_attach(links *self, const roster *group, const int (*fds)[LIN
     if (status != BELAY_OK)
         return status;
 
-    /* If any two ranks need the network, every rank has a peer that it needs it for. */
-    bool is_one_host = !self->net.context.dialler;
-    self->chunk_best =
-        is_one_host && self->chunk_max > CHUNK_BEST_SHARED ? CHUNK_BEST_SHARED : self->chunk_max;
-
     engine_lock(self->plan.engine);
     status = neighbourhood_watch(&self->hood, self->plan.engine);
     if (status == BELAY_OK)
@@ -161,7 +156,7 @@ size_t links_chunk_max(const links *self)
 
 size_t links_chunk_best(const links *self)
 {
-    return self->chunk_best;
+    return self->chunk_max < CHUNK_BEST ? self->chunk_max : CHUNK_BEST;
 }
 
 static void set_bit(uint64_t *bits, int peer, bool value)
