@@ -10,7 +10,7 @@
 
 #define TRIALS 5
 #define MiB ((size_t)1 << 20)
-#define RAIL_MEGABITS 400
+#define RAIL_MEGABITS 200 /* so that the rails are the limit, and not a small machine's CPU */
 #define PATIENCE_SECONDS 20
 
 static const cable victim = {.host = 1, .rail = 0};
@@ -65,7 +65,7 @@ static void await_round(const pair *p)
 
 static double measure_megabytes_per_second(int rails)
 {
-    pair p = pair_start((pair_plan){rails, RAIL_MEGABITS, 16 * MiB});
+    pair p = pair_start((pair_plan){rails, RAIL_MEGABITS, 8 * MiB});
     await_round(&p);
     long rounds = p.news->rounds;
     double seconds = p.news->busy_seconds;
@@ -119,7 +119,6 @@ static void print_table(void)
 /* ---- The demonstration ---- */
 
 #define DEMO_STEP_SECONDS 0.25
-#define DEMO_MEGABITS 200 /* so that even a busy machine fills both rails */
 #define DEMO_STEPS 18
 #define DEMO_PULL 4
 #define DEMO_RETURN 10
@@ -134,15 +133,15 @@ static void print_step(const pair *p, double started_at)
 
     double bytes = (double)rounds * (double)p->plan.bytes;
     double speed = rounds ? bytes / (p->news->round_ended_at - from) / 1e6 : 0;
-    double both_rails = 2.0 * DEMO_MEGABITS / 8;
+    double both_rails = 2.0 * RAIL_MEGABITS / 8;
     printf("%5.2f s %5.0f MB/s  %.*s\n", seconds_now() - started_at, speed,
            (int)(speed / both_rails * (sizeof bar - 1)), bar);
 }
 
 static void show_a_pulled_cable(void)
 {
-    pair p = pair_start((pair_plan){2, DEMO_MEGABITS, 2 * MiB});
-    printf("Allreduces of 2 MiB between two hosts, over two rails of %d Mbit/s:\n", DEMO_MEGABITS);
+    pair p = pair_start((pair_plan){2, RAIL_MEGABITS, 2 * MiB});
+    printf("Allreduces of 2 MiB between two hosts, over two rails of %d Mbit/s:\n", RAIL_MEGABITS);
     double started_at = seconds_now();
     for (int step = 0; step < DEMO_STEPS; step++) {
         if (step == DEMO_PULL || step == DEMO_RETURN) {

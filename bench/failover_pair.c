@@ -145,7 +145,8 @@ static _Noreturn void run_rank(const pair *p, int rank, const char *secret)
 
 static cluster *open_network(pair_plan plan)
 {
-    cluster *network = cluster_open(&(cluster_plan){.hosts = 2, .rails = plan.rails});
+    cluster *network =
+        cluster_open(&(cluster_plan){.hosts = 2, .rails = plan.rails, .large_bursts = true});
     bool is_ready = network != NULL;
     for (int i = 0; i < 2 * plan.rails && is_ready && plan.megabits_per_second; i++)
         is_ready = cluster_limit_rate(network, (cable){i % 2, i / 2}, plan.megabits_per_second);

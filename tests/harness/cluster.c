@@ -149,7 +149,8 @@ bool cluster_drop_large_frames(cluster *c, cable at, bool is_dropping)
 
 bool cluster_limit_rate(cluster *c, cable at, int megabits_per_second)
 {
-    return set_bucket(c, at, (uint32_t)megabits_per_second * 125000, 16 * 1024);
+    uint32_t bucket_bytes = (c->plan.large_bursts ? 128 : 16) * 1024;
+    return set_bucket(c, at, (uint32_t)megabits_per_second * 125000, bucket_bytes);
 }
 
 bool cluster_queued_bytes(cluster *c, cable at, unsigned *bytes)

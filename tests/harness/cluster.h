@@ -20,6 +20,9 @@ typedef struct cluster_plan {
     /* Each host first lists a docker0, with the same address everywhere, and a NIC named deadend
      * that shares a subnet with the others' but leads nowhere. */
     bool decoys;
+    /* A rate limit lets 128 KiB through at a time, not 16. That costs far less CPU, since no packet
+     * has to be split, but a slow rail then stands still between bursts. */
+    bool large_bursts;
 } cluster_plan;
 
 typedef struct cluster cluster;

@@ -60,7 +60,10 @@ void drill_prepare_rank(job_rank *self)
 static void record_event(belay_comm *comm, const belay_rail_event *event, void *arg)
 {
     belay_rail_stats stats = {.size = sizeof stats};
-    expect_status(belay_comm_rail_stats(comm, event->peer, event->rail, &stats), BELAY_OK);
+    belay_status status = belay_comm_rail_stats(comm, event->peer, event->rail, &stats);
+    if (status == BELAY_ERR_STALE) /* destroy has begun */
+        return;
+    expect_status(status, BELAY_OK);
     expect(strcmp(event->name, stats.name) == 0);
     expect_contains(event->message, event->name);
 
