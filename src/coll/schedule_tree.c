@@ -93,8 +93,11 @@ static void begin_combining(draft *d, const tree *t, int level)
     schedule_port own = level == 0 ? port_input(0) : port_scratch(0);
 
     draft_begin(d, level + 1, 0);
-    for (int nth = 0, rank; (rank = sibling(t, level, d->rank, nth)) >= 0; nth++)
-        draft_from(d, wide_if(level > 0, rank == d->rank ? own : port_peer(rank)));
+    for (int nth = 0, rank; (rank = sibling(t, level, d->rank, nth)) >= 0; nth++) {
+        /* A single level has every rank. In rank order, its bits do not depend on the root. */
+        int source = t->levels == 1 ? nth : rank;
+        draft_from(d, wide_if(level > 0, source == d->rank ? own : port_peer(source)));
+    }
 }
 
 /* Leaves a move open, in step `levels`, on all that this rank has collected by then. */

@@ -327,10 +327,24 @@ static void check_limits(const world *w, const schedule *own)
     expect(own->port_count <= 600 && own->message_count <= 300);
 }
 
+static uint32_t in_rank_order(const world *w, int rank)
+{
+    uint32_t segment = w->choice.kind == OP_REDUCE_SCATTER ? (uint32_t)rank : 0;
+    uint32_t order = mix(0, segment);
+
+    for (int source = 1; source < w->group.size; source++)
+        order = mix(order, mix((uint32_t)source, segment));
+    return order;
+}
+
 static void check_output(const world *w, int rank)
 {
     const member *m = &w->members[rank];
     bool is_rounded = reduces(w->choice.kind) && w->group.size > 1;
+    bool keeps_rank_order =
+        is_rounded &&
+        (w->choice.algorithm == ALGORITHM_SPLIT ||
+         (w->choice.algorithm == ALGORITHM_DIRECT && w->choice.kind != OP_REDUCE_SCATTER));
 
     expect(!m->mail[0] && !m->mail[1]);
     for (int segment = 0; segment < output_segments(w, rank); segment++) {
@@ -339,6 +353,8 @@ static void check_output(const world *w, int rank)
             const symbol *got = &m->output[segment * w->parts + part];
             expect(got->sum == sum && got->part == part);
             expect_equal(got->form, is_rounded ? FORM_ROUNDED : FORM_INPUT);
+            if (keeps_rank_order)
+                expect_equal(got->order, in_rank_order(w, rank));
             if (w->choice.kind == OP_ALLREDUCE)
                 expect_equal(got->order, w->members[0].output[part].order);
         }
