@@ -42,12 +42,9 @@ static belay_status issue(belay_comm *comm, posted_op *op, const belay_opts *opt
     if (status != BELAY_OK)
         return status;
 
-    belay_token unwanted;
-    op->request = request_new(opts, &comm->engine, &comm->bell, token ? token : &unwanted);
+    op->request = request_new(opts, &comm->engine, &comm->bell, token);
     if (!op->request)
         return refuse(BELAY_ERR_NO_MEMORY, "no memory for a token");
-    if (!token)
-        request_hide(op->request);
 
     op->timeout = call_timeout(opts, open ? 0 : comm->op_timeout);
     status = open ? group_keep(open, comm, op) : post_alone(comm, op);

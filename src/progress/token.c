@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "progress/callbacks.h"
+#include "progress/token_runs.h"
 #include "progress/token_table.h"
 #include "util/fd.h"
 #include "util/refusal.h"
@@ -18,11 +19,11 @@
 #define WAIT_YIELDS_AFTER (4 * MICROSECOND)
 
 struct request {
-    belay_token token;
+    belay_token token; /* 0 if the caller wants none */
     belay_status status;
     bool has_sleeper;
-    bool is_hidden;
-    bool is_open; /* a group that may still get members */
+    bool is_hidden; /* it has a token, but nobody was given it */
+    bool is_open;   /* a group that may still get members */
     engine *engine;
     token_bell *bell;
     request *group;
@@ -36,6 +37,7 @@ struct request {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t ended = PTHREAD_COND_INITIALIZER;
 static token_table table;
+static token_runs errors;
 static belay_token first_token = ERROR_TOKENS + ERROR_TOKEN_COUNT;
 static belay_token next_token = ERROR_TOKENS + ERROR_TOKEN_COUNT;
 
@@ -45,6 +47,9 @@ static void forget_in_child(void)
     static token_entry *volatile inherited;
     inherited = table.entries ? table.entries : inherited;
     table = (token_table){0};
+    static token_run *volatile inherited_runs;
+    inherited_runs = errors.runs ? errors.runs : inherited_runs;
+    errors = (token_runs){0};
     first_token = next_token;
     pthread_mutex_init(&lock, NULL);
     pthread_cond_init(&ended, NULL);
@@ -114,6 +119,7 @@ request *request_new(const belay_opts *opts, engine *engine, token_bell *bell, b
         return NULL;
     /* Field by field: the compiler clears a whole struct with an instruction that is slow to start.
      */
+    request->token = 0;
     request->status = BELAY_OK;
     request->has_sleeper = request->is_hidden = request->is_open = false;
     request->engine = engine;
@@ -123,6 +129,8 @@ request *request_new(const belay_opts *opts, engine *engine, token_bell *bell, b
     request->arg = opts->arg;
     request->callback.run = run_on_done;
     list_init(&request->members);
+    if (!token)
+        return request;
 
     pthread_mutex_lock(&lock);
     token_entry *entry = token_table_add(&table, next_token);
@@ -141,14 +149,25 @@ request *request_new(const belay_opts *opts, engine *engine, token_bell *bell, b
     return request;
 }
 
-/* With the lock held. Returns the group that ends with it, if any. */
-static request *record_end(request *request)
+/* With the lock held. If memory is short, an error stays in the table. */
+static void record_status(const request *request)
 {
+    if (!request->token)
+        return;
     token_entry *entry = token_table_find(&table, request->token);
-    if (request->status == BELAY_OK || request->is_hidden)
+    if (request->is_hidden)
+        token_runs_skip(&errors, request->token);
+    if (request->is_hidden || request->status == BELAY_OK ||
+        token_runs_add(&errors, request->token, request->status))
         token_table_remove(&table, entry);
     else
         *entry = (token_entry){.token = request->token, .status = request->status};
+}
+
+/* With the lock held. Returns the group that ends with it, if any. */
+static request *record_end(request *request)
+{
+    record_status(request);
     if (request->bell)
         ring_locked(request->bell);
 
@@ -190,15 +209,11 @@ void request_end(request *request, belay_status status)
     end_and_unlock(request);
 }
 
-void request_hide(request *request)
-{
-    request->is_hidden = true;
-}
-
 void request_withdraw(request *request)
 {
     pthread_mutex_lock(&lock);
-    token_table_remove(&table, token_table_find(&table, request->token));
+    request->is_hidden = true;
+    record_status(request);
     pthread_mutex_unlock(&lock);
     free(request);
 }
@@ -272,7 +287,7 @@ static belay_status status_of(belay_token token, request **pending)
 
     const token_entry *entry = token_table_find(&table, token);
     if (!entry)
-        return BELAY_OK;
+        return token_runs_find(&errors, token);
     *pending = entry->request;
     return entry->status;
 }

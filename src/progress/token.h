@@ -1,8 +1,8 @@
 /* Tokens, and the requests behind those that are pending. Any thread.
  *
- * Tokens come from one counter. Pending and failed ones are in a table; any other that has been
- * issued is OK. A few values are set aside, one for each error, for calls that were refused.
- */
+ * Tokens come from one counter. Pending ones are in a table and failed ones in a list of runs; any
+ * other that has been issued is OK. A few values are set aside, one for each error, for calls that
+ * were refused. */
 #pragma once
 
 #include "progress/engine.h"
@@ -20,8 +20,8 @@ typedef struct token_bell {
     int fd;
 } token_bell;
 
-/* Issues a token; NULL if memory is short. Whoever tests it helps `engine`, unless that is NULL.
- * opts is not NULL. */
+/* Issues a token, unless `token` is NULL; gives NULL if memory is short. Whoever tests it helps
+ * `engine`, unless that is NULL. opts is not NULL. */
 request *request_new(const belay_opts *opts, engine *engine, token_bell *bell, belay_token *token);
 /* Ends the token and queues on_done. The request is gone afterwards. */
 void request_end(request *request, belay_status status);
@@ -37,8 +37,6 @@ void request_join(request *group, request *member);
 /* Moves *open out to the outer group. With NULL opts it is withdrawn, as above; else this sets the
  * token. */
 void request_close_group(request **open, const belay_opts *opts, belay_token *token);
-/* Nobody has been given its token, so that an error need not be remembered. Before it is posted. */
-void request_hide(request *request);
 
 /* Is it pending, and in that group or in one within it? */
 bool token_is_in_group(belay_token token, const request *group);

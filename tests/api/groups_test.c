@@ -1,4 +1,5 @@
 /* A group posts all of its operations or none, and no way of misusing one does harm. */
+#include <malloc.h>
 #include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -223,6 +224,49 @@ static void run_out_of_room(job_rank *self)
 TEST(a_group_without_room_says_whether_to_try_again)
 {
     run_with(1, "max_in_flight=2", run_out_of_room);
+}
+
+static size_t heap_bytes(void)
+{
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+}
+
+static belay_token be_refused(belay_comm *comm, int32_t *value)
+{
+    begin();
+    send(comm, value, 0);
+    begin();
+    belay_token member = receive(comm, value + 1, 0, NULL);
+    end(NULL);
+    expect_status(belay_group_end(NULL, NULL), BELAY_ERR_AGAIN);
+    expect_status(belay_recv(comm, value, 1, BELAY_I32, 0, NULL, &(belay_token){0}),
+                  BELAY_ERR_AGAIN);
+    return member;
+}
+
+static void spin_on_a_full_queue(job_rank *self)
+{
+    int32_t values[3] = {0};
+    belay_token ahead = receive(self->comm, &values[2], 0, NULL);
+    belay_token first = be_refused(self->comm, values);
+    belay_token between = barrier(self->comm, NULL);
+    belay_token last = 0;
+    size_t before = heap_bytes();
+    for (int i = 0; i < 20000; i++)
+        last = be_refused(self->comm, values);
+    expect(heap_bytes() < before + 64 * KiB);
+
+    send(self->comm, values, 0);
+    expect_ok(ahead);
+    expect_ok(between);
+    expect_status(belay_test(first), BELAY_ERR_AGAIN);
+    expect_status(belay_test(last), BELAY_ERR_AGAIN);
+}
+
+TEST(trying_a_refused_group_again_and_again_takes_no_more_memory)
+{
+    run_with(1, "max_in_flight=1", spin_on_a_full_queue);
 }
 
 static void lose_a_communicator(job_rank *self)
