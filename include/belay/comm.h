@@ -22,7 +22,9 @@ belay_status belay_comm_create(const belay_config *config, belay_comm **comm,
 belay_status belay_comm_abort(belay_comm *comm, const char *reason, const belay_opts *opts,
                               belay_token *token);
 /* Lets posted work finish, says goodbye and frees. No peer needs to call it. Ends OK also for a
- * failed communicator. If its deadline passes first, the posted work is aborted. */
+ * failed communicator. If its deadline passes first, the posted work is aborted. The token waits up
+ * to 2 s for failure and rail callbacks that are due, unless the callback that called destroy is
+ * still running; those that have not started by then never run. */
 belay_status belay_comm_destroy(belay_comm *comm, const belay_opts *opts, belay_token *token);
 
 /* Makes a child of the ranks that give the same color, which is 0 or more. They are ordered by key,

@@ -32,8 +32,8 @@ typedef struct building {
 
 /* Where destroy stands; see destroy.c. */
 typedef struct teardown {
-    request *request; /* NULL at exit, and once its token has ended */
-    bool is_from_callback;
+    request *request;     /* NULL at exit, and once its token has ended */
+    callback_turn caller; /* the callback that has called destroy, if any */
     nanos deadline;
     nanos stage_since;
     nanos halted_at;

@@ -125,7 +125,7 @@ static bool await_callbacks(assembly *parts)
 {
     /* A callback that has called destroy may well be waiting for it. */
     return !parts->teardown.request ||
-           listeners_close(&parts->comm->listeners, parts->teardown.is_from_callback);
+           listeners_try_close(&parts->comm->listeners, parts->teardown.caller);
 }
 
 static bool (*const stages[])(assembly *parts) = {
@@ -138,7 +138,7 @@ static bool (*const stages[])(assembly *parts) = {
 static void end_token(assembly *parts, belay_status status)
 {
     belay_comm *comm = parts->comm;
-    listeners_close(&comm->listeners, true);
+    listeners_close(&comm->listeners);
     token_bell_ring(&comm->bell);
     token_bell_close(&comm->bell);
     atomic_store(&comm->state, COMM_DESTROYED);
@@ -239,7 +239,7 @@ static comm_state claim(belay_comm *comm)
 static void begin(assembly *parts, request *request, nanos timeout)
 {
     parts->teardown = (teardown){.request = request,
-                                 .is_from_callback = callbacks_are_this_thread(),
+                                 .caller = callback_own_turn(),
                                  .deadline = clock_now() + timeout,
                                  .start.run = start};
     loop_call(LOOP_CONTROL, &parts->teardown.start);

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "progress/callbacks.h"
 #include "util/refusal.h"
 
 /* A listener, or one call to it. A failure's listener is its own call, so telling cannot fail. */
@@ -121,16 +120,27 @@ void listeners_tell_rail(listeners *listeners, const belay_rail_event *event)
     pthread_mutex_unlock(&listeners->lock);
 }
 
-bool listeners_close(listeners *listeners, bool by_force)
+static void close_locked(listeners *listeners)
+{
+    listeners->is_closed = true;
+    for (listener *unused;
+         (unused = take(&listeners->for_failure)) || (unused = take(&listeners->for_rails));)
+        free(unused);
+}
+
+void listeners_close(listeners *listeners)
 {
     pthread_mutex_lock(&listeners->lock);
-    bool closes = by_force || listeners->undelivered == 0;
-    if (closes) {
-        listeners->is_closed = true;
-        for (listener *unused;
-             (unused = take(&listeners->for_failure)) || (unused = take(&listeners->for_rails));)
-            free(unused);
-    }
+    close_locked(listeners);
+    pthread_mutex_unlock(&listeners->lock);
+}
+
+bool listeners_try_close(listeners *listeners, callback_turn excused)
+{
+    pthread_mutex_lock(&listeners->lock);
+    bool closes = listeners->undelivered == 0 || callback_is_running(excused);
+    if (closes)
+        close_locked(listeners);
     pthread_mutex_unlock(&listeners->lock);
     return closes;
 }

@@ -4,7 +4,7 @@
 #include <belay.h>
 #include <pthread.h>
 
-#include "util/list.h"
+#include "progress/callbacks.h"
 
 typedef struct listeners {
     belay_comm *comm;
@@ -24,5 +24,7 @@ belay_status listeners_add_rail(listeners *listeners, belay_rail_fn fn, void *ar
 void listeners_tell_failure(listeners *listeners, const belay_failure *failure);
 void listeners_tell_rail(listeners *listeners, const belay_rail_event *event);
 
-/* No call starts afterwards. Unless forced, it gives false while some are still to finish. */
-bool listeners_close(listeners *listeners, bool by_force);
+/* No call starts afterwards. */
+void listeners_close(listeners *listeners);
+/* The same, but it gives false while calls are still to finish, unless `excused` holds them up. */
+bool listeners_try_close(listeners *listeners, callback_turn excused);

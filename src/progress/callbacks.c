@@ -1,6 +1,7 @@
 #include "progress/callbacks.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "util/refusal.h"
 #include "util/thread.h"
@@ -9,6 +10,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t queued = PTHREAD_COND_INITIALIZER;
 static list_node queues[CALLBACK_PRIORITIES];
 static bool is_running;
+static _Atomic callback_turn current_turn = 1;
 static _Thread_local bool is_callback_thread;
 
 static void forget_in_child(void)
@@ -45,6 +47,7 @@ static void callbacks_main(void *arg)
     for (;;) {
         callback *next = wait_for_next();
         next->run(next);
+        atomic_fetch_add(&current_turn, 1);
     }
 }
 
@@ -69,7 +72,12 @@ void callback_queue(callback *callback, callback_priority priority)
     pthread_cond_signal(&queued);
 }
 
-bool callbacks_are_this_thread(void)
+callback_turn callback_own_turn(void)
 {
-    return is_callback_thread;
+    return is_callback_thread ? atomic_load(&current_turn) : 0;
+}
+
+bool callback_is_running(callback_turn turn)
+{
+    return turn == atomic_load(&current_turn);
 }

@@ -21,4 +21,10 @@ typedef struct callback {
 /* Starts the thread if it is not running. */
 belay_status callbacks_start(void);
 void callback_queue(callback *callback, callback_priority priority);
-bool callbacks_are_this_thread(void);
+
+/* Stands for one run of one callback. */
+typedef uint64_t callback_turn;
+
+/* The callback that the caller is in; 0 if it is in none. */
+callback_turn callback_own_turn(void);
+bool callback_is_running(callback_turn turn);

@@ -297,6 +297,38 @@ TEST(each_failure_callback_runs_once_even_if_registered_late)
     job_run(&(job_plan){.ranks = 1, .run = register_early_and_late});
 }
 
+static void linger(belay_comm *comm, const belay_failure *failure, void *arg)
+{
+    (void)comm, (void)failure;
+    job_rank *self = arg;
+    sleep_ms(100);
+    job_put(self->job, "lingered", true);
+}
+
+static void abort_destroy_and_return(belay_status status, void *arg)
+{
+    (void)status;
+    job_rank *self = arg;
+    belay_token destroy = 0;
+    expect_abort(self->comm);
+    expect_posted(belay_comm_destroy(self->comm, NULL, &destroy));
+    job_put(self->job, "destroy", destroy);
+}
+
+static void destroy_ahead_of_a_failure_callback(job_rank *self)
+{
+    expect_status(belay_comm_on_failure(self->comm, linger, self), BELAY_OK);
+    expect_barrier(self->comm, BELAY_OPTS(.on_done = abort_destroy_and_return, .arg = self));
+    expect_ok(job_get(self->job, 0, "destroy"));
+    expect(job_peek(self->job, 0, "lingered", &(uint64_t){0}));
+    self->comm = NULL;
+}
+
+TEST(a_destroy_from_one_callback_waits_for_the_next)
+{
+    job_run(&(job_plan){.ranks = 1, .run = destroy_ahead_of_a_failure_callback});
+}
+
 static void block_until_released(belay_status status, void *arg)
 {
     job_rank *self = arg;
