@@ -41,7 +41,11 @@ void log_line(log_level level, const char *format, ...)
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
     log_clean(text);
-    if (stderr_has_room())
-        dprintf(STDERR_FILENO, "belay: %s: %s\n", labels[level], text);
+
+    /* Not dprintf: it waits for stdio's list of streams, which a blocked fflush(NULL) holds. */
+    char line[sizeof text + 32];
+    int length = snprintf(line, sizeof line, "belay: %s: %s\n", labels[level], text);
+    while (stderr_has_room() && write(STDERR_FILENO, line, (size_t)length) < 0 && errno == EINTR)
+        continue;
     errno = saved;
 }
