@@ -55,7 +55,7 @@ typedef struct belay_opts {
     void *stream;       /* cudaStream_t */
     int64_t timeout_ms; /* 0: the communicator's default; BELAY_FOREVER: no deadline */
     /* Runs once if the call returns BELAY_IN_PROGRESS, on the callback thread, possibly after
-     * belay_wait has returned. */
+     * belay_wait has returned. Work that is still posted when the process exits gets no call. */
     void (*on_done)(belay_status status, void *arg);
     void *arg;
     /* For BELAY_PREMUL_SUM: this rank's factor, one element. A host scalar is copied at once. */

@@ -286,9 +286,17 @@ static bool has_left(const belay_comm *comm)
     return !comm_is_own(comm) || atomic_load(&comm->has_left);
 }
 
-__attribute__((destructor)) static void leave_at_exit(void)
+static bool have_all_left(void)
 {
-    atomic_store(&is_exiting, true);
+    for (belay_comm *comm = comm_newest(); comm; comm = comm->older)
+        if (!has_left(comm))
+            return false;
+    return true;
+}
+
+static void leave_all(void *arg)
+{
+    (void)arg;
     for (belay_comm *comm = comm_newest(); comm; comm = comm->older) {
         if (has_left(comm))
             continue;
@@ -300,9 +308,20 @@ __attribute__((destructor)) static void leave_at_exit(void)
             begin(comm->assembly, NULL, NANOS_NEVER);
         engine_wake(&comm->engine);
     }
+}
+
+__attribute__((destructor)) static void leave_at_exit(void)
+{
+    if (have_all_left())
+        return;
+    /* The goodbye fails what is posted, but the application has taken down what on_done needs. */
+    callbacks_stop();
+    atomic_store(&is_exiting, true);
+    /* This thread may hold any of Belay's locks, if a signal handler has called exit. */
+    if (!thread_start("belay-exit", leave_all, NULL))
+        leave_all(NULL);
 
     nanos limit = clock_raw() + EXIT_PATIENCE;
-    for (belay_comm *comm = comm_newest(); comm; comm = comm->older)
-        while (!has_left(comm) && clock_raw() < limit)
-            nanosleep(&(struct timespec){.tv_nsec = POLL_MIN}, NULL);
+    while (!have_all_left() && clock_raw() < limit)
+        nanosleep(&(struct timespec){.tv_nsec = POLL_MIN}, NULL);
 }

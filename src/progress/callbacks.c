@@ -10,6 +10,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t queued = PTHREAD_COND_INITIALIZER;
 static list_node queues[CALLBACK_PRIORITIES];
 static bool is_running;
+static atomic_bool is_stopped;
 static _Atomic callback_turn current_turn = 1;
 static _Thread_local bool is_callback_thread;
 
@@ -30,7 +31,7 @@ static callback *wait_for_next(void)
     list_node *node = NULL;
     pthread_mutex_lock(&lock);
     for (;;) {
-        for (int priority = 0; priority < CALLBACK_PRIORITIES && !node; priority++)
+        for (int priority = 0; priority < CALLBACK_PRIORITIES && !node && !is_stopped; priority++)
             node = list_take(&queues[priority]);
         if (node)
             break;
@@ -62,6 +63,11 @@ belay_status callbacks_start(void)
     belay_status status = is_running ? BELAY_OK : refuse_errno("start the callback thread");
     pthread_mutex_unlock(&lock);
     return status;
+}
+
+void callbacks_stop(void)
+{
+    atomic_store(&is_stopped, true);
 }
 
 void callback_queue(callback *callback, callback_priority priority)

@@ -20,6 +20,8 @@ typedef struct callback {
 
 /* Starts the thread if it is not running. */
 belay_status callbacks_start(void);
+/* At exit: no callback starts afterwards. Takes no lock. */
+void callbacks_stop(void);
 void callback_queue(callback *callback, callback_priority priority);
 
 /* Stands for one run of one callback. */

@@ -144,10 +144,17 @@ TEST(an_exit_without_destroy_is_a_goodbye)
     run_on_shm_and_tcp(exit_after_the_last_collective);
 }
 
+static void must_not_run(belay_status status, void *arg)
+{
+    (void)arg;
+    fail("on_done ran with %s after the exit handlers", belay_status_name(status));
+}
+
 static void exit_with_work_posted(job_rank *self)
 {
     if (self->rank == 1) {
-        expect_posted(belay_barrier(self->comm, BELAY_OPTS(.timeout_ms = BELAY_FOREVER), NULL));
+        expect_posted(belay_barrier(
+            self->comm, BELAY_OPTS(.timeout_ms = BELAY_FOREVER, .on_done = must_not_run), NULL));
         job_put(self->job, "exits at", (uint64_t)now_ms());
         exit(0);
     }
@@ -155,10 +162,34 @@ static void exit_with_work_posted(job_rank *self)
     expect_took((int64_t)job_get(self->job, 1, "exits at"), 0);
 }
 
-TEST(an_exit_does_not_wait_for_posted_work)
+TEST(an_exit_neither_waits_for_posted_work_nor_calls_back)
 {
     run_on_shm_and_tcp(exit_with_work_posted);
 }
+
+/* TSan refuses what an exit does inside a handler. */
+#ifndef __SANITIZE_THREAD__
+static void exit_at_once(int number)
+{
+    (void)number;
+    exit(0); /* NOLINT(bugprone-signal-handler): unsafe, and what many applications do */
+}
+
+/* The copy from this buffer faults while the caller holds the engine lock. */
+static void exit_in_the_middle_of_a_pass(job_rank *self)
+{
+    char received[64];
+    void *unreadable = mmap(NULL, sizeof received, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    expect(unreadable != MAP_FAILED && signal(SIGSEGV, exit_at_once) != SIG_ERR);
+    belay_allgather(self->comm, unreadable, received, sizeof received, BELAY_U8, NULL, NULL);
+    fail("the post did not read its buffer");
+}
+
+TEST_WITHIN(an_exit_from_a_signal_handler_does_not_hang, 20)
+{
+    job_run(&(job_plan){.ranks = 1, .run = exit_in_the_middle_of_a_pass});
+}
+#endif
 
 /* ---- Threads and signals ---- */
 
@@ -301,6 +332,34 @@ TEST(nothing_goes_to_stdout_and_no_sigpipe_is_raised)
                         .options = "log=debug",
                         .creates_itself = true,
                         .run = be_talkative_while_a_peer_dies});
+}
+
+static void *flush_every_stream(void *arg)
+{
+    (void)arg;
+    fflush(NULL);
+    return NULL;
+}
+
+static void fail_while_stdio_is_stuck(job_rank *self)
+{
+    pthread_t flusher;
+    belay_token token = 0;
+    flockfile(stdout);
+    expect(pthread_create(&flusher, NULL, flush_every_stream, NULL) == 0);
+    belay_recv(self->comm, NULL, 0, BELAY_U8, 0, BELAY_OPTS(.timeout_ms = 100), &token);
+    belay_wait(token, PATIENCE_MS);
+    belay_comm_abort(self->comm, NULL, NULL, &token);
+    belay_status aborted = belay_wait(token, PATIENCE_MS);
+    funlockfile(stdout);
+    expect(pthread_join(flusher, NULL) == 0);
+    expect_status(aborted, BELAY_OK);
+    expect_failure(self, BELAY_ERR_TIMEOUT, ANY_RANK);
+}
+
+TEST(the_log_does_not_wait_for_the_applications_streams)
+{
+    job_run(&(job_plan){.ranks = 1, .run = fail_while_stdio_is_stuck});
 }
 
 /* ---- CPU ---- */
