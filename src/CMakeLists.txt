@@ -40,7 +40,7 @@ if(BELAY_HAS_CUDA)
     DEPENDS kernels/kernels.cu
     DEPFILE ${image}.d
     COMMAND_EXPAND_LISTS)
-  set_source_files_properties(gpu/device.c PROPERTIES OBJECT_DEPENDS ${image}
+  set_source_files_properties(gpu/kernel_set.c PROPERTIES OBJECT_DEPENDS ${image}
                               COMPILE_DEFINITIONS BELAY_KERNEL_IMAGE="${image}")
   target_sources(belay_objects PRIVATE ${image})
   target_include_directories(belay_dependencies SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})

@@ -209,10 +209,10 @@ static void make_moves(enqueuer *out, const schedule_step *step, uint64_t offset
 
     uint32_t blocks = (uint32_t)(work->piece_bytes / BYTES_PER_BLOCK) + 1;
     uint32_t most = out->engine->geometry->blocks;
+    grid shape = {blocks < most ? blocks : most, BLOCK_THREADS_MAX};
     if (needs_kernel && out->result == CUDA_SUCCESS)
-        out->result =
-            device_launch_general(out->engine->device, out->header, blocks < most ? blocks : most,
-                                  BLOCK_THREADS_MAX, out->stream);
+        out->result = kernel_set_launch(&out->engine->device->kernels, out->header, shape,
+                                        out->stream, false);
 }
 
 static void enqueue_step(enqueuer *out, uint32_t index, uint64_t offset)
@@ -261,8 +261,7 @@ static void finish(enqueuer *out, uint32_t turn)
     }
     flush(out);
     if (out->result == CUDA_SUCCESS)
-        out->result = device_launch(engine->device->finish_kernel, &arguments, 1, KERNEL_RANKS_MAX,
-                                    out->stream);
+        out->result = kernel_set_finish(&engine->device->kernels, &arguments, out->stream);
 }
 
 CUresult copy_engine_enqueue(copy_engine *engine, launch_header *header, uint32_t run,

@@ -7,13 +7,6 @@
 #include "gpu/gpu.h"
 #include "util/refusal.h"
 
-/* The build compiles src/kernels into this file. */
-__asm__(".pushsection .rodata\n"
-        ".balign 16\n"
-        "kernel_image: .incbin \"" BELAY_KERNEL_IMAGE "\"\n"
-        ".popsection");
-extern const char kernel_image[] __attribute__((visibility("hidden")));
-
 static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER;
 static list_node devices = LIST_EMPTY(devices);
 
@@ -90,42 +83,10 @@ CUresult device_health(const device *device)
     return result == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : result;
 }
 
-CUresult device_launch(CUfunction kernel, void *arguments, uint32_t blocks, uint32_t threads,
-                       CUstream stream)
-{
-    return cuda.cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, &arguments, NULL);
-}
-
-CUresult device_launch_general(const device *device, const launch_header *header, uint32_t blocks,
-                               uint32_t threads, CUstream stream)
-{
-    size_t bytes = header->bytes;
-    // NOLINTBEGIN(performance-no-int-to-ptr)
-    void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, (void *)header, CU_LAUNCH_PARAM_BUFFER_SIZE,
-                     &bytes, CU_LAUNCH_PARAM_END};
-    // NOLINTEND(performance-no-int-to-ptr)
-    return cuda.cuLaunchKernel(device->general_kernel, blocks, 1, 1, threads, 1, 1, header->bytes,
-                               stream, NULL, extra);
-}
-
 static belay_status load_kernels(device *device)
 {
-    const struct {
-        const char *name;
-        CUfunction *function;
-    } kernels[] = {{"general", &device->general_kernel},
-                   {"finish", &device->finish_kernel},
-                   {"packets_copy", &device->copying_packet_kernel},
-#define TUNED(name, dtype, redop)                                                                  \
-    {"packets_" #name, &device->reducing_packet_kernels[dtype][redop]},
-                   TUNED_REDUCTIONS(TUNED)
-#undef TUNED
-    };
-
-    CUmodule module;
-    CUresult result = cuda.cuModuleLoadData(&module, kernel_image);
-    for (size_t i = 0; i < count_of(kernels) && result == CUDA_SUCCESS; i++)
-        result = cuda.cuModuleGetFunction(kernels[i].function, module, kernels[i].name);
+    int major = attribute(device->handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+    CUresult result = kernel_set_load(&device->kernels, major);
     if (result == CUDA_SUCCESS)
         result = cuda.cuStreamCreate(&device->stream, CU_STREAM_NON_BLOCKING);
     return driver_check(result, "load the kernels, which need compute capability 8.0 or later");

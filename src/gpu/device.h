@@ -5,9 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "gpu/driver.h"
-#include "kernels/work.h"
-#include "util/dtype.h"
+#include "gpu/kernel_set.h"
 #include "util/list.h"
 
 typedef struct device {
@@ -18,10 +16,7 @@ typedef struct device {
     CUstream stream; /* for set-up, and for asking whether the context is broken */
     CUuuid uuid;
     bool has_mps;
-    CUfunction general_kernel;
-    CUfunction finish_kernel;
-    CUfunction copying_packet_kernel;
-    CUfunction reducing_packet_kernels[DTYPE_COUNT][REDOP_COUNT]; /* NULL unless tuned */
+    kernel_set kernels;
     atomic_int queue_entries; /* of all communicators' launches that are not yet seen to finish */
 
     /* See signals.h. */
@@ -41,12 +36,6 @@ belay_status device_open(int ordinal, device **opened);
 belay_status device_enter(const device *device);
 /* On a worker. Not CUDA_SUCCESS once a kernel has broken the context. */
 CUresult device_health(const device *device);
-
-/* For a kernel whose one parameter is *arguments, and for the general one. */
-CUresult device_launch(CUfunction kernel, void *arguments, uint32_t blocks, uint32_t threads,
-                       CUstream stream);
-CUresult device_launch_general(const device *device, const launch_header *header, uint32_t blocks,
-                               uint32_t threads, CUstream stream);
 
 /* Zeroed host memory that kernels can reach. It is pooled, never freed: unpinning would wait for
  * every kernel, and block each thread's CUDA calls meanwhile. */

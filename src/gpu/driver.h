@@ -24,7 +24,7 @@
     X(cuGetErrorString)                                                                            \
     X(cuGraphRetainUserObject)                                                                     \
     X(cuInit)                                                                                      \
-    X(cuLaunchKernel)                                                                              \
+    X(cuLaunchKernelEx)                                                                            \
     X(cuMemAddressFree)                                                                            \
     X(cuMemAddressReserve)                                                                         \
     X(cuMemCreate)                                                                                 \

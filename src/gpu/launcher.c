@@ -158,25 +158,6 @@ void launcher_note_posted(launcher *launcher, const posted_op *const *entered, n
 
 /* ---- Launching ---- */
 
-static CUresult launch_kernel(const device *device, const batch_part *part, CUstream stream)
-{
-    const launch_header *header = part->header;
-    const collective_work *work = arguments_collectives(header);
-    CUfunction kernel = NULL;
-    if (header->collective_count == 1 && !header->channel_count &&
-        work->packets.mode != PACKETS_NONE)
-        kernel =
-            work->packets.mode == PACKETS_COPY
-                ? device->copying_packet_kernel
-                : device->reducing_packet_kernels[work->signature.dtype][work->signature.redop];
-    if (!kernel)
-        return device_launch_general(device, header, part->shape.blocks, part->shape.threads,
-                                     stream);
-
-    packet_arguments arguments = {header->context, *work};
-    return device_launch(kernel, &arguments, part->shape.blocks, part->shape.threads, stream);
-}
-
 static int channel_at(const launch_header *header, int index)
 {
     if (index == header->channel_count)
@@ -220,7 +201,8 @@ static CUresult launch_part(launcher *launcher, const batch_part *part, const st
     if (result == CUDA_SUCCESS && part->by_copy_engine)
         result = copy_engine_enqueue(launcher->copier, part->header, run, stream->handle);
     else if (result == CUDA_SUCCESS)
-        result = launch_kernel(launcher->tracker->device, part, stream->handle);
+        result = kernel_set_launch(&launcher->tracker->device->kernels, header, part->shape,
+                                   stream->handle, !stream->capture);
     *is_given |= result == CUDA_SUCCESS;
 
     for (int i = 0; i < channels && result == CUDA_SUCCESS; i++)

@@ -155,12 +155,15 @@ static void note_running(ledger *ledger, launch *launch, nanos now)
         ledger_note_started(ledger, launch->ops[i], now);
     launch->has_started = true;
 
-    const posted_op *first = launch->ops[0];
-    if (!signature_is_transfer(&first->signature))
-        ledger_note_waiting(ledger, first, waiting_for(launch));
+    int peer = waiting_for(launch);
+    for (size_t i = 0; i < launch->op_count; i++) {
+        const op_signature *signature = &launch->ops[i]->signature;
+        bool may_wait = !signature_is_transfer(signature) || signature->root == peer;
+        ledger_note_waiting(ledger, launch->ops[i], may_wait ? peer : -1);
+    }
     uint32_t copy = read_word(&cell_of(launch)->copies_done) + 1;
     if (launch->copies)
-        ledger_note_copy(ledger, first, copy, copy <= launch->copies ? launch->copies : 0);
+        ledger_note_copy(ledger, launch->ops[0], copy, copy <= launch->copies ? launch->copies : 0);
 }
 
 /* Returns whether any has finished. */

@@ -1,12 +1,13 @@
-/* The copy engine's two short kernels. The stream does the waiting before each. */
+/* The copy engine's short kernels. The stream does the waiting before each. */
 #pragma once
 
 #include "kernels/halt.cuh"
 #include "kernels/moves.cuh"
 
 /* One step of a schedule, with each move shared among all the lanes of the grid. */
-__device__ __noinline__ void run_lone_step()
+template <class Total> __device__ inline void run_lone_step()
 {
+    __syncthreads();
     const kernel_context &context = header().context;
     const lone_step &lone = header().lone;
     if (const int peer = lane_thread(); peer < context.size) {
@@ -33,7 +34,7 @@ __device__ __noinline__ void run_lone_step()
         const uint32_t share = (move.end / lanes / lane_stride + 1) * lane_stride;
         move.begin = lane * share;
         move.end = min(move.end, move.begin + share);
-        make_move(move);
+        make_move<Total>(move);
     }
 }
 
@@ -55,5 +56,5 @@ __device__ inline void run_finish(const finish_arguments &args)
             check_signature(context, peer, signature_words::of(args.signature),
                             signature_words::read(theirs));
     }
-    run.end([] {}, [] {});
+    run.end(0, false, [] {});
 }

@@ -1,6 +1,8 @@
-/* The kernel for any launch: a group's collectives, one after another, beside its channels. */
+/* The kernels that work in lanes. The general one runs any launch: a group's collectives, one after
+ * another, beside its channels. The others run one kind of launch, in less and faster code. */
 #pragma once
 
+#include "kernels/copy_engine.cuh"
 #include "kernels/lanes.cuh"
 #include "kernels/packets.cuh"
 
@@ -9,6 +11,11 @@ __device__ __noinline__ void run_any_packets(uint32_t work_offset, uint32_t numb
     const collective_work &work = *argument_at<collective_work>(work_offset);
     exchange_packets<true>({header().context, work, number, header().collective_blocks},
                            [](auto &...args) { return reduce_any_slice(args...); });
+}
+
+__device__ __noinline__ void run_schedule_apart(uint32_t work_offset, uint32_t lane)
+{
+    run_schedule<any_total>(work_offset, lane);
 }
 
 /* A collective may read what the one before wrote, and must not start if that gave up. */
@@ -43,7 +50,7 @@ __device__ inline void run_collectives()
             run_any_packets(offset, rounds + 1);
             rounds += packet_rounds_of(&work);
         } else if (lane < work.lanes) {
-            run_schedule(offset, lane);
+            run_schedule_apart(offset, lane);
         }
     }
 }
@@ -52,13 +59,16 @@ __device__ inline void run_channels()
 {
     const uint32_t skipped = header().collective_blocks;
     const uint32_t lane = lane_in_block() * (gridDim.x - skipped) + blockIdx.x - skipped;
+    uint32_t own = 0;
 #pragma unroll 1
     for (uint32_t i = 0; i < header().channel_count; i++) {
         const uint32_t offset = header().channels + i * sizeof(channel_work);
         const channel_work &channel = *argument_at<channel_work>(offset);
         if (lane - channel.first_lane < channel.lanes)
-            return run_channel(offset, lane - channel.first_lane);
+            own = offset;
     }
+    if (own)
+        run_channel(own, lane - argument_at<channel_work>(own)->first_lane);
 }
 
 __device__ inline void free_channels()
@@ -72,21 +82,43 @@ __device__ inline void free_channels()
         free_channel(context, TRANSFER_CHANNEL(channels[i].peer, channels[i].is_send));
 }
 
-struct launch_arguments {
+template <size_t Bytes> struct launch_arguments {
     launch_header header;
-    char rest[ARGUMENTS_MAX - sizeof(launch_header)];
+    char rest[Bytes - sizeof(launch_header)];
 };
 
-__device__ inline void run_launch(const launch_arguments &args)
+/* A barrier must follow. */
+template <size_t Bytes> __device__ inline void copy_arguments(const launch_arguments<Bytes> &args)
 {
-    const bool has_collectives = blockIdx.x < args.header.collective_blocks;
-    launch_run run{args.header.context};
-    if (run.begin(has_collectives))
-        has_collectives ? run_collectives() : run_channels();
+#pragma unroll 1
+    for (uint32_t i = threadIdx.x; i < args.header.bytes / sizeof(uint4); i += blockDim.x)
+        shared_arguments[i] = reinterpret_cast<const uint4 *>(&args)[i];
+}
 
-    auto count_rounds = [&] {
-        if (args.header.packet_rounds)
-            atomicAdd(&args.header.context.state->packet_round, args.header.packet_rounds);
-    };
-    run.end(count_rounds, [] { free_channels(); });
+template <class Work> __device__ inline void run_launch(const launch_header &given, Work work)
+{
+    launch_run run{given.context};
+    if (run.begin(blockIdx.x < given.collective_blocks))
+        work();
+    run.end(given.packet_rounds, given.mailboxes.proxied != 0, [] { free_channels(); });
+}
+
+__device__ inline void run_general(const launch_header &given)
+{
+    if (given.lone.slot_bytes)
+        return run_lone_step<any_total>();
+    run_launch(given,
+               [&] { blockIdx.x < given.collective_blocks ? run_collectives() : run_channels(); });
+}
+
+/* One collective, by its schedule. */
+template <class Total> __device__ inline void run_single(const launch_header &given)
+{
+    if (given.lone.slot_bytes)
+        return run_lone_step<Total>();
+    run_launch(given, [&] {
+        const uint32_t lane = lane_in_block() * gridDim.x + blockIdx.x;
+        if (lane < argument_at<collective_work>(given.collectives)->lanes)
+            run_schedule<Total>(given.collectives, lane);
+    });
 }

@@ -133,11 +133,6 @@ __device__ inline bool try_channel(const kernel_context &context, int channel)
     return owner == 0 || owner == context.cell + 1;
 }
 
-__device__ __noinline__ bool await_channel(const kernel_context &context, int channel)
-{
-    return await(context, -1, [&] { return try_channel(context, channel); });
-}
-
 __device__ inline void free_channel(const kernel_context &context, int channel)
 {
     device_wide(context.state->owners[channel]).store(0, relaxed);
@@ -151,6 +146,12 @@ __device__ inline bool may_run(const kernel_context &context, uint64_t lease_sta
                         !read_halt_word(context.state, context.page, now));
 }
 
+__device__ __noinline__ bool take_channel_late(const kernel_context &context, int channel)
+{
+    return await(context, -1, [&] { return try_channel(context, channel); }) &&
+           !is_halted(context, -1, 0);
+}
+
 /* A block's run of a launch. All of its threads make it, and call begin and end. */
 struct launch_run {
     const kernel_context &context;
@@ -159,40 +160,53 @@ struct launch_run {
     /* A barrier. False: touch no buffer. */
     __device__ bool begin(bool takes_collective_channel)
     {
+#if __CUDA_ARCH__ >= 900
+        /* The kernel may have been started while the one before it on the stream winds up. */
+        cudaGridDependencySynchronize();
+#endif
         bool ok = true;
         if (threadIdx.x == 0) {
             kernel_state *state = context.state;
+            bool has_channel =
+                !takes_collective_channel || try_channel(context, COLLECTIVE_CHANNEL);
             number = device_wide(state->cells[context.cell].runs).load(relaxed) + 1;
             uint64_t lease_start = device_wide(state->lease_start).load(relaxed);
             bool gave_up = device_wide(state->gave_up).load(relaxed);
-            bool has_channel =
-                !takes_collective_channel || try_channel(context, COLLECTIVE_CHANNEL);
             system_wide(context.page->cells[context.cell].started).store(number, relaxed);
             ok = may_run(context, lease_start, gave_up) &&
-                 (has_channel || await_channel(context, COLLECTIVE_CHANNEL));
+                 (has_channel || take_channel_late(context, COLLECTIVE_CHANNEL));
         }
         return __syncthreads_and(ok);
     }
 
-    /* If every block has succeeded, one thread runs tidy() and then, after a fence, unlock(). */
-    template <class Tidy, class Unlock> __device__ void end(Tidy tidy, Unlock unlock) const
+    /* Once every block has finished, one thread adds the launch's packet rounds and runs unlock().
+     * With `uses_proxy`, kernels have also written to the host's memory. */
+    template <class Unlock>
+    __device__ void end(uint32_t packet_rounds, bool uses_proxy, Unlock unlock) const
     {
         __syncthreads();
+#if __CUDA_ARCH__ >= 900
+        /* No sooner: kernels that were let in early would fill the SMs that a peer needs. */
+        cudaTriggerProgrammaticLaunchCompletion();
+#endif
         if (threadIdx.x != 0)
             return;
         device_cell &cell = context.state->cells[context.cell];
+        /* An ended token promises the output to any stream; all read it through this GPU's L2. */
         if (gridDim.x > 1 &&
             device_wide(cell.blocks_done).fetch_add(1, cuda::memory_order_acq_rel) != gridDim.x - 1)
             return;
-
-        bool gave_up = device_wide(context.state->gave_up).load(relaxed);
         cell = {number, 0, 0};
-        tidy();
-        /* An ended token promises the output to any stream, and to the host. */
-        cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
-        if (!gave_up)
-            unlock();
-        else if (context.holds)
+        if (packet_rounds)
+            atomicAdd(&context.state->packet_round, packet_rounds);
+        /* The proxy looks for a kernel's last messages once it has seen `done`. */
+        if (uses_proxy)
+            cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
+        else
+            cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_device);
+
+        unlock();
+        if (context.holds && device_wide(context.state->gave_up).load(relaxed))
             hold(context.page);
         system_wide(context.page->cells[context.cell].done).store(number, relaxed);
     }

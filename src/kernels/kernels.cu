@@ -1,34 +1,37 @@
 /* The entry points. The host finds them by name. */
-#include "kernels/copy_engine.cuh"
 #include "kernels/general.cuh"
 
 #define KERNEL extern "C" __global__ __launch_bounds__(BLOCK_THREADS_MAX, 1) void
 
-#define PACKET_KERNEL(name, constant, op)                                                          \
+using few_arguments = launch_arguments<ARGUMENTS_FEW>;
+
+#define SINGLE_KERNELS(name, reduce, ...)                                                          \
     KERNEL packets_##name(const __grid_constant__ packet_arguments args)                           \
     {                                                                                              \
-        run_packets(args,                                                                          \
-                    [](auto &...all) { return reduce_slice<accumulator<constant, op>>(all...); }); \
+        run_packets(args, [](auto &...all) { return reduce; });                                    \
+    }                                                                                              \
+    KERNEL lanes_##name(const __grid_constant__ few_arguments args)                                \
+    {                                                                                              \
+        copy_arguments(args);                                                                      \
+        run_single<__VA_ARGS__>(args.header);                                                      \
     }
-TUNED_REDUCTIONS(PACKET_KERNEL)
 
-KERNEL packets_copy(const __grid_constant__ packet_arguments args)
+#define TUNED(name, constant, op)                                                                  \
+    SINGLE_KERNELS(name, (reduce_slice<accumulator<constant, op>>(all...)),                        \
+                   accumulator<constant, op>)
+TUNED_REDUCTIONS(TUNED)
+SINGLE_KERNELS(copy, false, no_total)
+
+KERNEL channels(const __grid_constant__ few_arguments args)
 {
-    run_packets(args, [](auto &...) { return false; });
+    copy_arguments(args);
+    run_launch(args.header, [] { run_channels(); });
 }
 
-KERNEL general(const __grid_constant__ launch_arguments args)
+KERNEL general(const __grid_constant__ launch_arguments<ARGUMENTS_MAX> args)
 {
-#pragma unroll 1
-    for (uint32_t i = threadIdx.x; i < args.header.bytes / sizeof(uint4); i += blockDim.x)
-        shared_arguments[i] = reinterpret_cast<const uint4 *>(&args)[i];
-
-    if (args.header.lone.slot_bytes) {
-        __syncthreads();
-        run_lone_step();
-    } else {
-        run_launch(args);
-    }
+    copy_arguments(args);
+    run_general(args.header);
 }
 
 KERNEL finish(const __grid_constant__ finish_arguments args)

@@ -14,6 +14,8 @@ __device__ inline bool lane_agrees(bool yes)
                  : "=r"(result)
                  : "r"(uint32_t(yes)), "r"(lane_in_block() + 1), "n"(LANE_THREADS)
                  : "memory");
+    /* Or a thread that has waited could go on apart from its warp, and halve its speed. */
+    __syncwarp();
     return result;
 }
 
@@ -102,15 +104,16 @@ struct message {
         /* It covers every thread's stores, for any GPU or host. A receiver needs none: its loads
          * have returned, since the stores that needed them came before the barrier. */
         if (is_send)
-            cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
-        system_wide(*signal).store(count + 1, relaxed);
+            system_wide(*signal).store(count + 1, cuda::memory_order_release);
+        else
+            system_wide(*signal).store(count + 1, relaxed);
     }
 };
 
-/* For a kernel that never has to wait. */
+/* For a kernel that never has to wait. That thread has no message. */
 __device__ inline bool still_runs()
 {
-    return lane_thread() != LANE_THREADS - 1 || !is_halted(header().context, -1, 0);
+    return lane_thread() != KERNEL_RANKS_MAX - 1 || !is_halted(header().context, -1, 0);
 }
 
 /* ---- Schedules ---- */
@@ -151,25 +154,41 @@ __device__ inline bool open_in_step(const lane_round &round, const schedule_step
            mine.open(MAILBOX_COLLECTIVE, round.lane, signature, bytes);
 }
 
+/* The last warp has no message in a small group. */
+__device__ inline void prefetch_inputs(const lane_round &round, const schedule_step &step)
+{
+    const uint32_t index = LANE_THREADS - 1 - lane_thread();
+    if (index >= step.moves)
+        return;
+    const bound_move move = bind_move(round.work_offset, step.first_move + index, round.offset);
+#pragma unroll 1
+    for (uint32_t i = 0; i < move.move().sources; i++)
+        if (move.port(i).place == PORT_INPUT)
+            prefetch(move.address(move.port(i), true), move.end);
+}
+
+template <class Total>
 __device__ inline bool run_step(const lane_round &round, const schedule_step &step, bool is_first)
 {
+    const bool is_running = round.is_lanes_first || !is_first || still_runs();
     message mine;
     signature_words signature;
-    if (!lane_agrees(open_in_step(round, step, mine, signature)))
+    prefetch_inputs(round, step);
+    if (!lane_agrees(open_in_step(round, step, mine, signature) && is_running))
         return false;
 
 #pragma unroll 1
     for (uint32_t i = 0; i < step.moves; i++)
-        make_move(bind_move(round.work_offset, step.first_move + i, round.offset));
+        make_move<Total>(bind_move(round.work_offset, step.first_move + i, round.offset));
 
     /* A lane's first message from each peer is enough: the rest follow it in order. */
-    if (!lane_agrees(round.is_lanes_first ? mine.check(signature) : !is_first || still_runs()))
+    if (!lane_agrees(!round.is_lanes_first || mine.check(signature)))
         return false;
     mine.close();
     return true;
 }
 
-__device__ __noinline__ void run_schedule(uint32_t work_offset, uint32_t lane)
+template <class Total> __device__ inline void run_schedule(uint32_t work_offset, uint32_t lane)
 {
     const collective_work &work = *argument_at<collective_work>(work_offset);
     const schedule_step *steps = argument_at<schedule_step>(work.program.steps);
@@ -184,7 +203,7 @@ __device__ __noinline__ void run_schedule(uint32_t work_offset, uint32_t lane)
     do {
 #pragma unroll 1
         for (uint32_t step = 0; step < work.program.step_count; step++)
-            if (!run_step(round, steps[step], step == 0))
+            if (!run_step<Total>(round, steps[step], step == 0))
                 return;
         round.offset += uint64_t(work.lanes) * round_bytes;
         round.is_lanes_first = false;
@@ -210,26 +229,27 @@ __device__ inline bool transfer_piece(const channel_work &channel, const transfe
     message mine;
     mine.is_send = channel.is_send;
     mine.peer = channel.peer;
-    if (!lane_agrees(lane_thread() != 0 ||
-                     mine.open(MAILBOX_TRANSFER, mailbox_lane, signature, bytes)))
+    if (!lane_agrees(lane_thread() == 0
+                         ? mine.open(MAILBOX_TRANSFER, mailbox_lane, signature, bytes)
+                         : is_first || still_runs()))
         return false;
 
     char *buffer = transfer.buffer + offset;
     copy_piece(channel.is_send ? buffer : places().from[channel.peer],
                channel.is_send ? places().to[channel.peer] : buffer, channel.is_send, bytes);
-    if (!lane_agrees(is_first ? mine.check(signature) : still_runs()))
+    if (!lane_agrees(!is_first || mine.check(signature)))
         return false;
     mine.close();
     return true;
 }
 
-__device__ __noinline__ void run_channel(uint32_t channel_offset, uint32_t lane)
+__device__ inline void run_channel(uint32_t channel_offset, uint32_t lane)
 {
     const channel_work &channel = *argument_at<channel_work>(channel_offset);
     const kernel_context &context = header().context;
     const int number = TRANSFER_CHANNEL(channel.peer, channel.is_send);
     if (!lane_agrees(lane_thread() != 0 || try_channel(context, number) ||
-                     await_channel(context, number)))
+                     take_channel_late(context, number)))
         return;
 
     const uint32_t mailbox_lanes = shape_for(MAILBOX_TRANSFER, channel.peer).lanes;

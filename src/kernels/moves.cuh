@@ -47,21 +47,23 @@ __device__ inline lane_places &places()
 
 constexpr uint32_t lane_stride = LANE_THREADS * vector_bytes;
 
-template <int Unroll> struct batch {
-    uint4 vectors[Unroll];
+/* Unless it is whole, `end` may cut it short. */
+template <int Unroll, bool IsWhole> struct batch {
+    static constexpr int unroll = Unroll;
+
+    uint4 vectors[Unroll] = {};
 
     __device__ void load(const char *from, bool is_users, uint32_t at, uint32_t end)
     {
         const uint4 *first = reinterpret_cast<const uint4 *>(from + at);
-        if (is_users) {
+        if (IsWhole && is_users) {
 #pragma unroll
             for (int i = 0; i < Unroll; i++)
-                if (at + i * lane_stride < end)
-                    vectors[i] = __ldcs(first + i * LANE_THREADS);
+                vectors[i] = __ldcs(first + i * LANE_THREADS);
         } else {
 #pragma unroll
             for (int i = 0; i < Unroll; i++)
-                if (at + i * lane_stride < end)
+                if (IsWhole || at + i * lane_stride < end)
                     vectors[i] = __ldcg(first + i * LANE_THREADS);
         }
     }
@@ -69,37 +71,63 @@ template <int Unroll> struct batch {
     __device__ void store(char *to, bool is_users, uint32_t at, uint32_t end) const
     {
         uint4 *first = reinterpret_cast<uint4 *>(to + at);
-        if (is_users) {
+        if (IsWhole && is_users) {
 #pragma unroll
             for (int i = 0; i < Unroll; i++)
-                if (at + i * lane_stride < end)
-                    __stcs(first + i * LANE_THREADS, vectors[i]);
+                __stcs(first + i * LANE_THREADS, vectors[i]);
         } else {
 #pragma unroll
             for (int i = 0; i < Unroll; i++)
-                if (at + i * lane_stride < end)
+                if (IsWhole || at + i * lane_stride < end)
                     __stcg(first + i * LANE_THREADS, vectors[i]);
         }
     }
 };
 
 constexpr int copy_unroll = 16;
+constexpr int remainder_unroll = 4;
+
+/* Calls run(batch, at) until this thread's vectors from `begin` to `end` are done. */
+template <int Unroll, class Run>
+__device__ inline void each_batch(uint32_t begin, uint32_t end, Run run)
+{
+    const uint32_t own = lane_thread() * vector_bytes;
+#pragma unroll 1
+    for (; begin + Unroll * lane_stride <= end; begin += Unroll * lane_stride)
+        run(batch<Unroll, true>{}, begin + own);
+#pragma unroll 1
+    for (; begin < end; begin += remainder_unroll * lane_stride)
+        run(batch<remainder_unroll, false>{}, begin + own);
+}
+
+/* Starts a piece of the user's input on its way from memory, ahead of the loads. */
+__device__ inline void prefetch(const char *piece, uint32_t bytes)
+{
+#if __CUDA_ARCH__ >= 900
+    if (bytes >= vector_bytes && uintptr_t(piece) % vector_bytes == 0)
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(piece),
+                     "r"(bytes / vector_bytes * vector_bytes));
+#endif
+}
+
+__device__ __noinline__ void copy_ragged(const char *from, char *to, uint32_t begin, uint32_t end)
+{
+#pragma unroll 1
+    for (uint32_t at = begin + lane_thread() * vector_bytes; at < end; at += lane_stride)
+        store_vector(to, at, end, load_vector(from, at, end));
+}
 
 /* For a send or a receive: one end is the user's buffer, and the other a slot. */
 __device__ inline void copy_piece(const char *from, char *to, bool is_send, uint32_t bytes)
 {
     const bool is_aligned = (uintptr_t(from) | uintptr_t(to)) % vector_bytes == 0;
     const uint32_t whole = is_aligned ? bytes / vector_bytes * vector_bytes : 0;
-    const uint32_t first = lane_thread() * vector_bytes;
-#pragma unroll 1
-    for (uint32_t at = first; at < whole; at += copy_unroll * lane_stride) {
-        batch<copy_unroll> data = {};
+    each_batch<copy_unroll>(0, whole, [&](auto data, uint32_t at) {
         data.load(from, is_send, at, whole);
         data.store(to, !is_send, at, whole);
-    }
-#pragma unroll 1
-    for (uint32_t at = whole + first; at < bytes; at += lane_stride)
-        store_vector(to, at, bytes, load_vector(from, at, bytes));
+    });
+    if (whole < bytes)
+        copy_ragged(from, to, whole, bytes);
 }
 
 /* Bytes `begin` to `end` of the piece that is at `offset` in each segment. */
@@ -173,44 +201,39 @@ struct bound_move {
     }
 };
 
-__device__ __noinline__ void copy_whole(const bound_move move)
+__device__ inline void copy_whole(const bound_move &move)
 {
-#pragma unroll 1
-    for (uint32_t at = move.first(); at < move.end; at += copy_unroll * lane_stride) {
-        batch<copy_unroll> data = {};
+    each_batch<copy_unroll>(move.begin, move.end, [&](auto data, uint32_t at) {
         move.load(0, at, data);
         move.store(at, data);
-    }
+    });
 }
 
-template <class Total> __device__ __noinline__ void reduce_whole(const bound_move move)
+template <class Total> __device__ inline void reduce_whole(const bound_move &move)
 {
-    constexpr int unroll = 32 / Total::count;
-    const reduction rule{0, header().context.size};
-#pragma unroll 1
-    for (uint32_t at = move.first(); at < move.end; at += unroll * lane_stride) {
-        batch<unroll> data = {};
-        batch<unroll> next = {};
-        Total totals[unroll];
+    const reduction rule{int(move.work().signature.redop), header().context.size};
+    each_batch<32 / Total::count>(move.begin, move.end, [&](auto data, uint32_t at) {
+        auto next = data;
+        Total totals[data.unroll];
         move.load(0, at, data);
         move.load(1, at, next);
 #pragma unroll
-        for (int i = 0; i < unroll; i++)
+        for (int i = 0; i < data.unroll; i++)
             totals[i] = Total::of_input(rule, data.vectors[i]);
 #pragma unroll 1
         for (uint32_t source = 2;; source++) {
 #pragma unroll
-            for (int i = 0; i < unroll; i++)
+            for (int i = 0; i < data.unroll; i++)
                 totals[i].add(rule, Total::of_input(rule, next.vectors[i]));
             if (source == move.move().sources)
                 break;
             move.load(source, at, next);
         }
 #pragma unroll
-        for (int i = 0; i < unroll; i++)
+        for (int i = 0; i < data.unroll; i++)
             data.vectors[i] = totals[i].finish(rule);
         move.store(at, data);
-    }
+    });
 }
 
 /* ---- Anything else: any type, operator, alignment and width ---- */
@@ -306,8 +329,19 @@ __device__ inline bool has_wide_port(const bound_move &move)
     return is_wide;
 }
 
+/* In place of an accumulator: a kernel that only copies, and one that serves every reduction. */
+struct no_total {
+};
+struct any_total {
+};
+
+template <class Total> __device__ __noinline__ void reduce_whole_apart(const bound_move move)
+{
+    reduce_whole<Total>(move);
+}
+
 /* False if there is no loop for whole vectors of this move. */
-__device__ inline bool move_whole(const bound_move &move)
+template <class Total> __device__ inline bool move_whole(const bound_move &move)
 {
     const collective_work &work = move.work();
     const op_signature &signature = work.signature;
@@ -318,19 +352,28 @@ __device__ inline bool move_whole(const bound_move &move)
     }
     if (header().mailboxes.proxied && has_wide_port(move))
         return false;
+
+    if constexpr (cuda::std::is_same_v<Total, any_total>) {
 #define TUNED(name, constant, op)                                                                  \
     if (signature.dtype == constant && signature.redop == op)                                      \
-        return reduce_whole<accumulator<constant, op>>(move), true;
-    TUNED_REDUCTIONS(TUNED)
+        return reduce_whole_apart<accumulator<constant, op>>(move), true;
+        TUNED_REDUCTIONS(TUNED)
 #undef TUNED
+    } else if constexpr (!cuda::std::is_same_v<Total, no_total>) {
+        return reduce_whole<Total>(move), true;
+    }
     return false;
 }
 
-__device__ __noinline__ void move_rest(const bound_move move)
+template <class Total> __device__ __noinline__ void move_rest(const bound_move move)
 {
     if (move.move().sources == 1 && !has_wide_port(move))
-        return copy_any(move);
-    with_accumulator(move.work().signature, [&](auto total) { reduce_any<decltype(total)>(move); });
+        copy_any(move);
+    else if constexpr (cuda::std::is_same_v<Total, any_total>)
+        with_accumulator(move.work().signature,
+                         [&](auto total) { reduce_any<decltype(total)>(move); });
+    else if constexpr (!cuda::std::is_same_v<Total, no_total>)
+        reduce_any<Total>(move);
 }
 
 /* The move's piece, in the round that is at `round_offset`. */
@@ -347,14 +390,14 @@ __device__ inline bound_move bind_move(uint32_t work_offset, uint32_t index, uin
     return move;
 }
 
-__device__ inline void make_move(bound_move move)
+template <class Total> __device__ inline void make_move(bound_move move)
 {
     if (move.begin >= move.end)
         return;
     bound_move whole = move;
     whole.end = move.end / vector_bytes * vector_bytes;
-    if (move.work().is_aligned && move_whole(whole))
+    if (move.work().is_aligned && move_whole<Total>(whole))
         move.begin = whole.end;
     if (move.begin < move.end)
-        move_rest(move);
+        move_rest<Total>(move);
 }

@@ -9,6 +9,8 @@
 
 /* CUDA's limit. A launch passes only as many bytes as it uses. */
 #define ARGUMENTS_MAX 32752
+/* The limit of all but the general kernel. */
+#define ARGUMENTS_FEW 4096
 
 typedef struct kernel_context {
     kernel_state *state;
@@ -141,7 +143,7 @@ typedef struct finish_arguments {
     const copy_signals *signals[KERNEL_RANKS_MAX]; /* each rank's */
 } finish_arguments;
 
-/* X(name, type, operator): the reductions that have a packet kernel and a loop of their own. */
+/* X(name, type, operator): the reductions that have kernels of their own. */
 #define TUNED_REDUCTIONS(X)                                                                        \
     X(f32_sum, BELAY_F32, BELAY_SUM)                                                               \
     X(f32_avg, BELAY_F32, BELAY_AVG)                                                               \

@@ -1,0 +1,78 @@
+#include "gpu/kernel_set.h"
+
+#include "util/list.h"
+
+/* The build compiles src/kernels into this file. */
+__asm__(".pushsection .rodata\n"
+        ".balign 16\n"
+        "kernel_image: .incbin \"" BELAY_KERNEL_IMAGE "\"\n"
+        ".popsection");
+extern const char kernel_image[] __attribute__((visibility("hidden")));
+
+CUresult kernel_set_load(kernel_set *kernels, int compute_major)
+{
+    const struct {
+        const char *name;
+        CUfunction *function;
+    } entries[] = {{"general", &kernels->general},
+                   {"channels", &kernels->channels},
+                   {"finish", &kernels->finish},
+                   {"packets_copy", &kernels->copying.packets},
+                   {"lanes_copy", &kernels->copying.lanes},
+#define TUNED(name, dtype, redop)                                                                  \
+    {"packets_" #name, &kernels->reducing[dtype][redop].packets},                                  \
+        {"lanes_" #name, &kernels->reducing[dtype][redop].lanes},
+                   TUNED_REDUCTIONS(TUNED)
+#undef TUNED
+    };
+
+    CUmodule module;
+    CUresult result = cuda.cuModuleLoadData(&module, kernel_image);
+    for (size_t i = 0; i < count_of(entries) && result == CUDA_SUCCESS; i++)
+        result = cuda.cuModuleGetFunction(entries[i].function, module, entries[i].name);
+    kernels->can_overlap = compute_major >= 9;
+    return result;
+}
+
+static CUresult launch(CUfunction kernel, grid shape, const void *arguments, size_t bytes,
+                       size_t shared_bytes, CUstream stream, bool overlaps)
+{
+    CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                 .value.programmaticStreamSerializationAllowed = 1};
+    CUlaunchConfig config = {shape.blocks,           1,      1,        shape.threads, 1, 1,
+                             (unsigned)shared_bytes, stream, &overlap, overlaps};
+    // NOLINTBEGIN(performance-no-int-to-ptr)
+    void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, (void *)arguments, CU_LAUNCH_PARAM_BUFFER_SIZE,
+                     &bytes, CU_LAUNCH_PARAM_END};
+    // NOLINTEND(performance-no-int-to-ptr)
+    return cuda.cuLaunchKernelEx(&config, kernel, NULL, extra);
+}
+
+CUresult kernel_set_launch(const kernel_set *kernels, const launch_header *header, grid shape,
+                           CUstream stream, bool overlaps)
+{
+    overlaps = overlaps && kernels->can_overlap;
+    CUfunction kernel = header->collective_count ? NULL : kernels->channels;
+    if (header->collective_count == 1 && !header->channel_count) {
+        const collective_work *work = (const void *)((const char *)header + header->collectives);
+        const op_signature *signature = &work->signature;
+        const single_kernels *own = signature_has_redop(signature)
+                                        ? &kernels->reducing[signature->dtype][signature->redop]
+                                        : &kernels->copying;
+        if (work->packets.mode != PACKETS_NONE && own->packets) {
+            packet_arguments arguments = {header->context, *work};
+            return launch(own->packets, shape, &arguments, sizeof arguments, 0, stream, overlaps);
+        }
+        kernel = own->lanes;
+    }
+    if (!kernel || header->bytes > ARGUMENTS_FEW)
+        kernel = kernels->general;
+    return launch(kernel, shape, header, header->bytes, header->bytes, stream, overlaps);
+}
+
+CUresult kernel_set_finish(const kernel_set *kernels, const finish_arguments *arguments,
+                           CUstream stream)
+{
+    return launch(kernels->finish, (grid){1, KERNEL_RANKS_MAX}, arguments, sizeof *arguments, 0,
+                  stream, false);
+}
