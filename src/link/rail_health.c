@@ -94,10 +94,10 @@ void rail_health_on_replaced(rail_health *rail)
     rail->flaps -= rail->flaps > 0;
 }
 
-void rail_health_on_wire(rail_health *rail, nanos now, bool after_loss)
+void rail_health_on_wire(rail_health *rail, nanos now, bool after_loss, bool is_peers_call)
 {
     if (after_loss)
-        rail_health_on_loss(rail, now, true);
+        rail_health_on_loss(rail, now, is_peers_call);
     else
         rail_health_on_replaced(rail);
     rail->is_dialling = false;

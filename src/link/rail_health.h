@@ -76,8 +76,10 @@ typedef struct rail_health {
 void rail_health_init(rail_health *rail, const rail_timing *timing);
 
 void rail_health_on_dial_failed(rail_health *rail, nanos now, int error);
-/* after_loss: its dialler had lost the rail, and was not just trying a new wire. */
-void rail_health_on_wire(rail_health *rail, nanos now, bool after_loss);
+/* after_loss: its dialler had lost the rail, and was not just trying a new wire. The peer's call
+ * shows that it lives; this end's does not, since the door of a rank that is leaving still opens.
+ */
+void rail_health_on_wire(rail_health *rail, nanos now, bool after_loss, bool is_peers_call);
 void rail_health_on_ask(rail_health *rail, nanos now);
 /* The peer has answered on this rail. Its other frames do not show that it gets this end's. */
 void rail_health_on_answer(rail_health *rail, nanos now, bool all_answered);

@@ -33,6 +33,11 @@ static bool is_last(const rail_set *set, int index)
     return (set->up & ~(1U << index)) == 0;
 }
 
+static bool is_own_epoch(const rail_set *set, uint32_t epoch)
+{
+    return epoch % 2 == set->plan.is_higher_rank;
+}
+
 static void publish(rail_set *set, int index)
 {
     const rail_health *health = &set->rails[index].health;
@@ -102,7 +107,7 @@ void rail_set_adopt(rail_set *set, int index, rail_call call, wire *fresh, nanos
     r->answered = 0;
     r->peer_asked = 0;
     r->progress = 0;
-    rail_health_on_wire(&r->health, now, call.after_loss);
+    rail_health_on_wire(&r->health, now, call.after_loss, !is_own_epoch(set, call.epoch));
     rail_set_ask(set, index, true);
     publish(set, index);
 }
@@ -259,7 +264,7 @@ static void dial(rail_set *set, int index)
 {
     rail *r = &set->rails[index];
     uint32_t epoch = (r->epoch > r->dialled ? r->epoch : r->dialled) + 1;
-    epoch += epoch % 2 != set->plan.is_higher_rank;
+    epoch += !is_own_epoch(set, epoch);
     r->dialled = epoch;
     rail_call call = {.epoch = epoch, .after_loss = r->health.loss != LOSS_NONE};
     set->plan.host.dial(set->plan.host.arg, index, call, rail_health_patience(&r->health));

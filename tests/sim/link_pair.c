@@ -57,7 +57,7 @@ static void dial(void *arg, int index, rail_call call, nanos patience)
     own.due = net->now + 4 * path->delay + fabric_random(net, 4 * path->jitter + path->delay);
     other.due = net->now + 4 * path->delay + fabric_random(net, 4 * path->jitter + path->delay);
 
-    bool is_stopped = pair->ends[other.end].paused_until > net->now;
+    bool is_stopped = pair->ends[other.end].paused_until > net->now && !pair->hangs_up;
     if (pair->refuses_dials) {
         own.error = ECONNREFUSED;
     } else if (path->drops_to[0] || path->drops_to[1] || is_stopped) {
@@ -67,7 +67,10 @@ static void dial(void *arg, int index, rail_call call, nanos patience)
         fabric_connect(net, index, wires);
         own.wire = wires[own.end];
         other.wire = wires[other.end];
-        add_call(pair, other);
+        if (pair->hangs_up)
+            discard_wire(other.wire);
+        else
+            add_call(pair, other);
     }
     if (own.due > net->now + patience) {
         discard_wire(own.wire);

@@ -44,6 +44,7 @@ typedef struct link_pair {
     pair_end ends[2];
     list_node calls;
     bool refuses_dials;
+    bool hangs_up; /* the door of a halted rank completes each call, and then closes it */
     int polls;
 } link_pair;
 

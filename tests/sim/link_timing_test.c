@@ -132,6 +132,23 @@ TEST(a_peer_that_dies_is_no_lost_rail)
     pair_free(pair);
 }
 
+TEST(a_peer_that_hangs_up_ahead_of_its_goodbye_is_no_lost_rail)
+{
+    link_pair *pair = flood(new_pair(2));
+    int dials = pair->ends[0].dials[0];
+    pair->ends[1].paused_until = NANOS_NEVER;
+    pair->hangs_up = true;
+    rail_set_stop(&pair->ends[1].link.rails);
+    pair_run_for(pair, TIMEOUT * 9 / 10);
+    expect(pair->ends[0].dials[0] > dials);
+
+    pair->ends[0].link.rails.peer_has_left = true;
+    pair_run_for(pair, 10 * SECOND);
+    expect_reports(pair, 0, 0, 0);
+    expect_reports(pair, 1, 0, 0);
+    pair_free(pair);
+}
+
 TEST(a_rail_that_never_worked_is_probed_quietly_and_used_when_it_does)
 {
     link_pair *pair = new_pair(2);

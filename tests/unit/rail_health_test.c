@@ -44,7 +44,7 @@ static nanos time_to(bench *b, rail_step step)
 static void connect_rail(bench *b)
 {
     time_to(b, STEP_DIAL);
-    rail_health_on_wire(&b->rail, b->now, b->rail.loss != LOSS_NONE);
+    rail_health_on_wire(&b->rail, b->now, b->rail.loss != LOSS_NONE, false);
     rail_health_on_answer(&b->rail, b->now, true);
 }
 
@@ -151,7 +151,7 @@ TEST(a_wire_that_broke_because_it_was_replaced_is_no_loss)
 {
     bench b = working_rail();
     rail_health_on_loss(&b.rail, b.now, false);
-    rail_health_on_wire(&b.rail, b.now, false);
+    rail_health_on_wire(&b.rail, b.now, false, true);
     rail_health_on_answer(&b.rail, b.now, true);
     expect_equal(next_step(&b, 60 * SECOND), STEP_NONE);
     expect_equal(b.rail.phase, RAIL_UP);
@@ -165,7 +165,7 @@ TEST(wires_that_die_at_their_first_write_are_retried_for_ever_with_backoff)
         nanos wait = time_to(&b, STEP_DIAL);
         expect(wait >= last_wait && wait <= (attempt < 20 ? 1 : 20) * SECOND);
         last_wait = wait;
-        rail_health_on_wire(&b.rail, b.now, false);
+        rail_health_on_wire(&b.rail, b.now, false, false);
         rail_health_on_loss(&b.rail, b.now, false);
     }
     expect_equal(last_wait, 20 * SECOND);
