@@ -1,9 +1,9 @@
 #include "progress/engine.h"
 
-#include <sched.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 
+#include "progress/spin.h"
 #include "util/fd.h"
 #include "util/refusal.h"
 
@@ -166,7 +166,8 @@ static bool take_turn(engine *engine, nanos now, bool is_first)
         moved = pass(engine, now, is_first);
         if (moved)
             engine->loop_moved_at = clock_now();
-        bool is_idle = now - engine->loop_moved_at > SPIN_TIME && !is_attended(engine, now);
+        bool is_idle = !moved && !is_attended(engine, now) &&
+                       (now - engine->loop_moved_at > SPIN_TIME || spin_is_crowded());
         if (is_idle)
             rest(engine, now);
         engine_unlock(engine);
@@ -174,7 +175,7 @@ static bool take_turn(engine *engine, nanos now, bool is_first)
             return false;
     }
     if (!moved && !is_attended(engine, now))
-        sched_yield();
+        spin_yield();
     return true;
 }
 

@@ -1,9 +1,9 @@
 #include "progress/token.h"
 
-#include <sched.h>
 #include <stdlib.h>
 
 #include "progress/callbacks.h"
+#include "progress/spin.h"
 #include "progress/token_runs.h"
 #include "progress/token_table.h"
 #include "util/fd.h"
@@ -17,6 +17,8 @@
  * that is longer ago than a peer on its own core takes to answer. */
 #define WAIT_SPIN MILLISECOND
 #define WAIT_YIELDS_AFTER (4 * MICROSECOND)
+/* On a crowded core it does not yield, and spins for about as long as a sleep would cost. */
+#define WAIT_SPIN_CROWDED (30 * MICROSECOND)
 
 struct request {
     belay_token token; /* 0 if the caller wants none */
@@ -373,12 +375,12 @@ belay_status token_wait(belay_token token, nanos timeout)
         status = look_up(token, &engine);
         if (!engine || (timeout < NANOS_NEVER && clock_raw() >= until))
             return status;
-        if (idle > WAIT_SPIN)
-            break;
-        if (idle > WAIT_YIELDS_AFTER)
-            sched_yield();
-        else
+        if (idle <= WAIT_YIELDS_AFTER || (idle <= WAIT_SPIN_CROWDED && spin_is_crowded()))
             thread_relax();
+        else if (idle <= WAIT_SPIN && !spin_is_crowded())
+            spin_yield();
+        else
+            break;
     }
 
     if (engine) {
