@@ -172,7 +172,7 @@ TEST(an_exit_neither_waits_for_posted_work_nor_calls_back)
 static void exit_at_once(int number)
 {
     (void)number;
-    exit(0); /* NOLINT(bugprone-signal-handler): unsafe, and what many applications do */
+    exit(0); /* NOLINT(bugprone-signal-handler,cert-sig30-c): many applications do */
 }
 
 /* The copy from this buffer faults while the caller holds the engine lock. */
