@@ -39,7 +39,8 @@ typedef enum belay_status {
  * NULL.
  *
  * A token is a plain value, never 0: copy it, test it from any thread at any later time, never
- * release it. */
+ * release it. One that has ended OK takes no memory; errors are kept for the life of the process,
+ * at 24 bytes for each stretch of tokens that have the same. */
 typedef uint64_t belay_token;
 
 #define BELAY_FOREVER (-1)
