@@ -340,3 +340,10 @@ TEST(ranks_that_differ_get_both_descriptions_and_overrun_nothing)
     job_run(&(job_plan){.hosts = "ab", .run = every_mismatch_is_described});
     job_run(&(job_plan){.hosts = "ababa", .run = every_mismatch_is_described});
 }
+
+TEST(ranks_that_differ_in_the_root_get_both_descriptions)
+{
+    job_run(&(job_plan){.hosts = "aa", .run = every_mismatch_in_root_is_described});
+    job_run(&(job_plan){.hosts = "aab", .run = every_mismatch_in_root_is_described});
+    job_run(&(job_plan){.hosts = "ababa", .run = every_mismatch_in_root_is_described});
+}

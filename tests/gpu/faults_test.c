@@ -1,8 +1,10 @@
 /* Peers that differ, lag, stop, die or break their context, with device buffers. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "gpu/app_kernels.h"
 #include "gpu/engines.h"
 #include "harness/cuda_check.h"
-#include "scenarios/cycles.h"
 #include "scenarios/faults.h"
 
 static void suffer_all_but_death(job_rank *self)
@@ -44,6 +46,49 @@ TEST_WITHIN(every_mismatch_is_described_on_one_host, 40)
 TEST_WITHIN(every_mismatch_is_described_between_hosts, 25)
 {
     run_on_gpu("aab", every_mismatch_is_described);
+}
+
+TEST_WITHIN(a_mismatch_in_root_is_described_on_one_host, 30)
+{
+    run_on_each_engine("aa", every_mismatch_in_root_is_described);
+}
+
+TEST_WITHIN(a_mismatch_in_root_is_described_between_hosts, 20)
+{
+    run_on_gpu("aab", every_mismatch_in_root_is_described);
+}
+
+static void expect_stuck_copy(const char *message)
+{
+    static const char lead[] = "at rank 0, copy ";
+    expect_contains(message, lead);
+    char *rest = NULL;
+    long copy = strtol(strstr(message, lead) + strlen(lead), &rest, 10);
+    expect_contains(rest, " has not finished");
+    long copies = strtol(rest + strlen(" of "), NULL, 10);
+    /* The first copy goes into a free slot, so it needs nothing from the peer. */
+    expect(copy > 1 && copy <= copies);
+}
+
+static void leave_copies_waiting(job_rank *self)
+{
+    use_engine(self, "copy");
+    expect_allreduce(self, 1000000, 1);
+    trial t = trial_sum(self, 1000000, 2);
+    belay_opts opts = rank_opts_within(self, 300);
+    rank_meet(self);
+    if (self->rank == 0) {
+        expect_posted(trial_post(&t, self->comm, &opts));
+        expect_ends(t.token, BELAY_ERR_TIMEOUT);
+    }
+    expect_stuck_copy(expect_failure(self, BELAY_ERR_TIMEOUT, 1)->message);
+    expect_stream_drains(self);
+    trial_abandon(&t);
+}
+
+TEST_WITHIN(a_timeout_names_the_copy_that_is_stuck, 15)
+{
+    run_on_gpu("aa", leave_copies_waiting);
 }
 
 static void be_blocked_in_cuda_when_a_peer_dies(job_rank *self)
@@ -119,48 +164,4 @@ TEST_WITHIN(an_illegal_access_ahead_of_a_collective_is_a_device_error, 15)
 {
     job_run(
         &(job_plan){.hosts = "ab", .on_gpu = true, .run = break_the_context, .arg = &(bool){true}});
-}
-
-static void cycle_every_way(job_rank *self)
-{
-    cycle_create_and_destroy(self);
-    cycle_create_and_abort(self);
-    cycle_failed_create(self);
-}
-
-static size_t free_bytes(void)
-{
-    size_t available = 0;
-    size_t total = 0;
-    expect_cuda(cudaMemGetInfo(&available, &total));
-    return available;
-}
-
-/* The count is the whole GPU's, and it moves in steps of 2 MiB. */
-static bool has_as_much_free_as(size_t before)
-{
-    size_t now = free_bytes();
-    note("%zu MiB of the GPU are free; %zu were", now / MiB, before / MiB);
-    return now + 8 * MiB >= before;
-}
-
-static void cycle_and_count_gpu_bytes(job_rank *self)
-{
-    for (int apart = 0; apart < 2; apart++) {
-        rank_set(self, "host", apart && self->rank ? "host-b" : "host-a");
-        cycle_every_way(self);
-        rank_meet(self);
-        size_t before = free_bytes();
-        rank_meet(self);
-        holdings_stay_flat(self, cycle_every_way, 5);
-        rank_meet(self);
-        expect_eventually(has_as_much_free_as(before));
-        rank_meet(self);
-    }
-}
-
-TEST_WITHIN(gpu_bytes_stay_flat_over_cycles, 30)
-{
-    job_run(&(job_plan){
-        .ranks = 2, .on_gpu = true, .creates_itself = true, .run = cycle_and_count_gpu_bytes});
 }

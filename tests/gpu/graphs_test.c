@@ -143,7 +143,8 @@ static void each_replay_has_its_own_deadline(job_rank *self)
     int64_t start = now_ms();
     if (self->rank == 0)
         expect_cuda(cudaGraphLaunch(graph, self->opts.stream));
-    expect_failure(self, BELAY_ERR_TIMEOUT, ANY_RANK);
+    expect_contains(expect_failure(self, BELAY_ERR_TIMEOUT, ANY_RANK)->message,
+                    "replay #2 of captured allreduce");
     if (self->rank == 0)
         expect_took(start, 300);
     expect_stream_drains(self);

@@ -7,6 +7,8 @@
 
 /* Renews the communicator for each way to differ. */
 void every_mismatch_is_described(job_rank *self);
+/* The same for each operation that has a root. */
+void every_mismatch_in_root_is_described(job_rank *self);
 void a_late_rank_is_named_at_the_deadline(job_rank *self);
 /* It dies a moment into a long series of allreduces. */
 void a_rank_killed_in_mid_flight_is_named(job_rank *self, size_t count);

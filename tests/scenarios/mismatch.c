@@ -73,3 +73,37 @@ void every_mismatch_is_described(job_rank *self)
         differ(self, &differences[i]);
     }
 }
+
+static void differ_in_root(job_rank *self, operation_kind kind, size_t count, int odd_root)
+{
+    int odd_rank = self->size - 1;
+    trial t = trial_plain(self, kind, count, self->rank == odd_rank ? (uint64_t)odd_root : 0);
+    belay_opts opts = rank_opts_within(self, 3000);
+    rank_meet(self);
+    trial_post(&t, self->comm, &opts);
+    const belay_failure *failure = expect_failure(self, BELAY_ERR_MISMATCH, odd_rank);
+    char odd_text[32];
+    snprintf(odd_text, sizeof odd_text, "root %d", odd_root);
+    expect_contains(failure->message, operation_name(kind));
+    expect_contains(failure->message, "root 0");
+    expect_contains(failure->message, odd_text);
+
+    /* A rank that needs nothing from the odd one may have finished. */
+    bool is_ok = belay_wait(t.token, PATIENCE_MS) == BELAY_OK;
+    if (!is_ok)
+        expect_ends(t.token, BELAY_ERR_MISMATCH);
+    expect_stream_drains(self);
+    if (is_ok)
+        trial_check(&t);
+    trial_abandon(&t);
+}
+
+void every_mismatch_in_root_is_described(job_rank *self)
+{
+    static const operation_kind kinds[] = {DO_BROADCAST, DO_REDUCE, DO_GATHER, DO_SCATTER};
+    for (int i = 0; i < 8; i++) {
+        if (i > 0)
+            rank_renew(self);
+        differ_in_root(self, kinds[i / 2], i % 2 ? 600000 : 100, i % 2 ? 1 : self->size - 1);
+    }
+}
