@@ -5,9 +5,10 @@
 #include "util/dtype.h"
 #include "util/refusal.h"
 
-/* Collectives that would take more of CUDA's launch queue than this go to the kernel engine: their
- * post could block. */
-#define COPY_ENTRIES_MAX 400
+/* A collective, or a group, that would take more of CUDA's launch queue than this goes to the
+ * kernel engine: its post could block. Ranks must therefore make so large a group alike. */
+#define COPY_ENTRIES_MAX 300
+#define GROUP_COPY_ENTRIES_MAX 600
 /* A kernel, and a wait for another stream. */
 #define KERNEL_ENTRIES 2
 
@@ -48,13 +49,6 @@ static bool is_transfer(const posted_op *op)
     return signature_is_transfer(&op->signature);
 }
 
-/* The two ends of a send cannot know how the other has grouped it, nor the ranks of an alltoallv
- * how large the others' segments are. So neither could agree on leaving the copy engine. */
-static bool suits_copy_engine(const posted_op *op)
-{
-    return !is_transfer(op) && !op->extents;
-}
-
 static belay_status add_kernel(batch *batch, planner *planner, tracker *tracker,
                                const posted_op *ops, size_t count, op_filter is_wanted)
 {
@@ -91,42 +85,48 @@ static belay_status add_copies(batch *batch, planner *planner, tracker *tracker,
     return BELAY_OK;
 }
 
+/* 0 if it goes to the kernel engine. The two ends of a send cannot know how the other has grouped
+ * it, nor the ranks of an alltoallv how large the others' segments are; so neither could agree on
+ * when to leave the copy engine. */
 static belay_status count_copy_entries(planner *planner, const copy_engine *copier,
-                                       const posted_op *ops, size_t count, size_t *entries)
+                                       const posted_op *op, size_t *entries)
 {
-    for (size_t i = 0; i < count; i++) {
-        const op_signature *signature = &ops[i].signature;
-        const schedule *steps;
-        if (!suits_copy_engine(&ops[i])) {
-            *entries += is_transfer(&ops[i]) || !*entries ? 0 : KERNEL_ENTRIES;
-            continue;
-        }
-        belay_status status = planner_schedule(planner, signature, &steps);
-        if (status != BELAY_OK)
-            return status;
-        *entries +=
-            copy_engine_entries(copier, steps, signature->count * dtype_bytes(signature->dtype));
-    }
-    return BELAY_OK;
+    *entries = 0;
+    if (!copier || is_transfer(op) || op->extents)
+        return BELAY_OK;
+
+    const schedule *steps;
+    belay_status status = planner_schedule(planner, &op->signature, &steps);
+    if (status == BELAY_OK)
+        *entries = copy_engine_entries(copier, steps,
+                                       op->signature.count * dtype_bytes(op->signature.dtype));
+    if (*entries > COPY_ENTRIES_MAX)
+        *entries = 0;
+    return status;
 }
 
 static belay_status plan(batch *batch, planner *planner, tracker *tracker,
                          const copy_engine *copier, const posted_op *ops, size_t count)
 {
-    size_t entries = 0;
-    belay_status status =
-        copier ? count_copy_entries(planner, copier, ops, count, &entries) : BELAY_OK;
+    size_t total = 0;
+    size_t entries;
+    belay_status status = BELAY_OK;
+    for (size_t i = 0; i < count && status == BELAY_OK; i++) {
+        status = count_copy_entries(planner, copier, &ops[i], &entries);
+        total += entries;
+    }
     if (status != BELAY_OK)
         return status;
-    if (!entries || entries > COPY_ENTRIES_MAX)
+    if (!total || total > GROUP_COPY_ENTRIES_MAX)
         return add_kernel(batch, planner, tracker, ops, count, is_any);
 
-    batch->entries = entries;
+    batch->entries = total;
     status = add_kernel(batch, planner, tracker, ops, count, is_transfer);
     for (size_t i = 0; i < count && status == BELAY_OK; i++) {
-        if (suits_copy_engine(&ops[i]))
+        status = count_copy_entries(planner, copier, &ops[i], &entries);
+        if (status == BELAY_OK && entries)
             status = add_copies(batch, planner, tracker, copier, &ops[i]);
-        else if (!is_transfer(&ops[i]))
+        else if (status == BELAY_OK && !is_transfer(&ops[i]))
             status = add_kernel(batch, planner, tracker, &ops[i], 1, is_any);
     }
     return status;

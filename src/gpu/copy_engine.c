@@ -265,7 +265,7 @@ static void finish(enqueuer *out, uint32_t turn)
 }
 
 CUresult copy_engine_enqueue(copy_engine *engine, launch_header *header, uint32_t run,
-                             CUstream stream)
+                             CUstream stream, bool *will_finish)
 {
     const collective_work *work = arguments_collectives(header);
     enqueuer out = {.engine = engine,
@@ -282,6 +282,14 @@ CUresult copy_engine_enqueue(copy_engine *engine, launch_header *header, uint32_
     for (uint64_t offset = 0; offset < work->segment_bytes; offset += round_bytes_of(work))
         for (uint32_t step = 0; step < work->program.step_count; step++)
             enqueue_step(&out, step, offset);
+
+    /* What is on the stream already must be followed to its end, whatever became of the rest. */
+    CUresult first_error = out.result;
+    if (first_error != CUDA_SUCCESS) {
+        copy_engine_halt(engine);
+        out.result = CUDA_SUCCESS;
+    }
     finish(&out, turn);
-    return out.result;
+    *will_finish = out.result == CUDA_SUCCESS;
+    return first_error != CUDA_SUCCESS ? first_error : out.result;
 }

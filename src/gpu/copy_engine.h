@@ -27,8 +27,9 @@ void copy_engine_start(copy_engine *engine, copy_signals *own);
 size_t copy_engine_entries(const copy_engine *engine, const schedule *steps,
                            uint64_t segment_bytes);
 uint32_t copy_engine_count_copies(const launch_header *header);
-/* The arguments are from arguments_for_copy_engine. */
+/* The arguments are from arguments_for_copy_engine. Even after an error, *will_finish says whether
+ * the stream is going to store `done`. */
 CUresult copy_engine_enqueue(copy_engine *engine, launch_header *header, uint32_t run,
-                             CUstream stream);
+                             CUstream stream, bool *will_finish);
 /* Opens every wait for good. Any thread. */
 void copy_engine_halt(copy_engine *engine);

@@ -83,6 +83,21 @@ CUresult device_health(const device *device)
     return result == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : result;
 }
 
+bool device_is_atomic_with(const device *device, const uint8_t uuid[16])
+{
+    int is_atomic = memcmp(device->uuid.bytes, uuid, sizeof device->uuid.bytes) == 0;
+    CUdevice other;
+    for (int ordinal = 0; !is_atomic && cuda.cuDeviceGet(&other, ordinal) == CUDA_SUCCESS;
+         ordinal++) {
+        CUuuid others = {0};
+        cuda.cuDeviceGetUuid(&others, other);
+        if (memcmp(others.bytes, uuid, sizeof others.bytes) == 0)
+            cuda.cuDeviceGetP2PAttribute(
+                &is_atomic, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, device->handle, other);
+    }
+    return is_atomic;
+}
+
 static belay_status load_kernels(device *device)
 {
     int major = attribute(device->handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
@@ -111,6 +126,7 @@ static belay_status find_or_add(const device *wanted, device **found)
         return status;
     }
     cuda.cuDeviceGetUuid(&added->uuid, added->handle);
+    added->multiprocessors = attribute(added->handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     added->has_mps = attribute(added->handle, CU_DEVICE_ATTRIBUTE_MPS_ENABLED);
     pthread_mutex_init(&added->signal_lock, NULL);
     list_init(&added->signal_pages);

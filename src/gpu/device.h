@@ -16,6 +16,7 @@ typedef struct device {
     CUstream stream; /* for set-up, and for asking whether the context is broken */
     CUuuid uuid;
     bool has_mps;
+    int multiprocessors;
     kernel_set kernels;
     atomic_int queue_entries; /* of all communicators' launches that are not yet seen to finish */
 
@@ -36,6 +37,9 @@ belay_status device_open(int ordinal, device **opened);
 belay_status device_enter(const device *device);
 /* On a worker. Not CUDA_SUCCESS once a kernel has broken the context. */
 CUresult device_health(const device *device);
+
+/* Does a store to that GPU's memory arrive whole? CUDA promises it over NVLink, not over PCIe. */
+bool device_is_atomic_with(const device *device, const uint8_t uuid[16]);
 
 /* Zeroed host memory that kernels can reach. It is pooled, never freed: unpinning would wait for
  * every kernel, and block each thread's CUDA calls meanwhile. */

@@ -15,6 +15,7 @@
     X(cuDeviceGetAttribute)                                                                        \
     X(cuDeviceGetCount)                                                                            \
     X(cuDeviceGetName)                                                                             \
+    X(cuDeviceGetP2PAttribute)                                                                     \
     X(cuDeviceGetUuid)                                                                             \
     X(cuDevicePrimaryCtxRetain)                                                                    \
     X(cuDeviceTotalMem)                                                                            \

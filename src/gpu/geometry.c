@@ -23,7 +23,7 @@
  * more than the fences that they save. */
 #define PACKETS_BUDGET (4 * MIB)
 /* An allreduce that would send more than this in one round takes two. */
-#define ONE_ROUND_BUDGET (768 * KIB)
+#define ONE_ROUND_BUDGET (512 * KIB)
 #define TILES_PER_BLOCK 4
 
 /* A lane is given no less, unless the operation is smaller. */
@@ -174,12 +174,12 @@ packet_plan geometry_plan_packets(const geometry *geometry, int rank, const op_s
     size_t total = bytes * ranks;
     size_t most = packet_bytes_max(geometry->size);
     if (signature->kind == OP_ALLREDUCE &&
-        (bytes > most || (ranks > 2 && bytes > ONE_ROUND_BUDGET / (ranks - 1)))) {
+        (bytes > most || bytes > ONE_ROUND_BUDGET / peers_of(geometry->size))) {
         form = (struct direct_form){PACKETS_REDUCE_AND_SHARE, EVERYONE, EVERYONE, true, true};
         total = bytes;
         bytes = round_up(divide_up(bytes, ranks), VECTOR);
     }
-    if (geometry->has_proxy || ranks == 1 || bytes > most)
+    if (geometry->has_proxy || geometry->splits_packets || ranks == 1 || bytes > most)
         return (packet_plan){.mode = PACKETS_NONE};
 
     uint8_t root = (uint8_t)signature->root;
@@ -221,8 +221,9 @@ static uint32_t cut(size_t bytes, size_t lanes, size_t least, size_t most)
 void geometry_cut_for_lanes(const geometry *geometry, const schedule *steps, collective_work *work)
 {
     const mailbox_shape *shape = &geometry->mailboxes.direct[MAILBOX_COLLECTIVE];
-    size_t most = smaller(shape->slot_bytes / steps->message_cells,
-                          geometry->mailboxes.scratch_bytes / larger(steps->scratch_cells, 1));
+    size_t most = shape->slot_bytes / steps->message_cells;
+    if (steps->scratch_cells)
+        most = smaller(most, geometry->mailboxes.scratch_bytes / steps->scratch_cells);
     size_t part = divide_up(work->segment_bytes, steps->parts);
     /* In an alltoallv, a rank knows only its own segments. */
     size_t known = work->extents ? SIZE_MAX / 2 : part;

@@ -8,7 +8,8 @@
 typedef struct geometry {
     int size;
     uint32_t blocks;
-    bool has_proxy; /* does any pair of ranks use it? */
+    bool has_proxy;      /* does any pair of ranks use it? */
+    bool splits_packets; /* might a link between two of the GPUs tear 16 bytes? */
     uint32_t packets_offset;
     uint32_t packet_capacity;
     mailbox_map mailboxes; /* but for `proxied` and `proxy_memory` */

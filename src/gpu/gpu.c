@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <time.h>
 
 #include "gpu/launcher.h"
@@ -16,6 +17,10 @@
 static_assert(RANKS_MAX <= KERNEL_RANKS_MAX, "a kernel keeps its peers in 64-bit sets");
 
 #define DRAIN_POLL_MAX (250 * MILLISECOND)
+
+/* The word that ranks exchange is 0 if this one could not map its neighbours. Else its low half is
+ * 1 + where its signals are in their page. */
+#define WORD_SPLITS_PACKETS (UINT64_C(1) << 32)
 
 enum {
     SHARED_STAGING,
@@ -43,10 +48,11 @@ struct gpu {
 static void halt(abort_part *part, const belay_failure *failure)
 {
     gpu *gpu = container_of(part, struct gpu, abort_part);
-    tracker_halt(&gpu->tracker);
-    /* After an orderly close, a slower peer must still be able to trust what it has been sent. */
+    /* First, since a kernel that sees the halt leaves its slots stale. After an orderly close,
+     * though, a slower peer must still be able to trust what it has been sent. */
     if (failure || tracker_has_pending(&gpu->tracker))
         copy_engine_halt(&gpu->copier);
+    tracker_halt(&gpu->tracker);
 }
 
 static bool is_quiet(abort_part *part)
@@ -127,6 +133,7 @@ belay_status gpu_new(const gpu_plan *plan, rank_card *card, gpu **made)
     card->gpu_blocks = (uint32_t)plan->blocks;
     card->gpu_engine = (uint8_t)plan->preferred_engine;
     card->gpu_p2p = plan->p2p;
+    card->gpu_multiprocessors = (uint8_t)MIN(gpu->device->multiprocessors, UINT8_MAX);
     card->gpu_has_mps = gpu->device->has_mps;
     memcpy(card->gpu_uuid, gpu->device->uuid.bytes, sizeof card->gpu_uuid);
     *made = gpu;
@@ -173,7 +180,6 @@ static belay_status map_neighbour(gpu *gpu, int peer, const int fds[GPU_SHARED_F
     return status;
 }
 
-/* The word is 0 for a failure, or 1 + where this rank's signals are in its page. */
 uint64_t gpu_map_neighbours(gpu *gpu, const int (*fds)[GPU_SHARED_FDS])
 {
     const roster *roster = gpu->roster;
@@ -181,14 +187,18 @@ uint64_t gpu_map_neighbours(gpu *gpu, const int (*fds)[GPU_SHARED_FDS])
         return 0;
 
     belay_status status = device_enter(gpu->device);
+    uint64_t word = 1 + gpu->signal_offset;
     for (int peer = 0; peer < roster->size && status == BELAY_OK; peer++) {
-        if (roster_are_neighbours(roster, roster->rank, peer) && roster->cards[peer].gpu_p2p)
-            status = map_neighbour(gpu, peer, fds[peer]);
+        if (!roster_are_neighbours(roster, roster->rank, peer) || !roster->cards[peer].gpu_p2p)
+            continue;
+        if (!device_is_atomic_with(gpu->device, roster->cards[peer].gpu_uuid))
+            word |= WORD_SPLITS_PACKETS;
+        status = map_neighbour(gpu, peer, fds[peer]);
         if (status != BELAY_OK)
             log_line(LOG_WARN, "rank %d goes through host memory, because of rank %d: %s",
                      roster->rank, peer, refusal_reason());
     }
-    return status == BELAY_OK ? 1 + gpu->signal_offset : 0;
+    return status == BELAY_OK ? word : 0;
 }
 
 static belay_status start_proxy(gpu *gpu, links *links, uint64_t proxied)
@@ -211,9 +221,10 @@ static belay_status start_copy_engine(gpu *gpu, const uint64_t *words)
 {
     int size = gpu->roster->size;
     for (int rank = 0; rank < size; rank++) {
-        if (words[rank] - 1 > SIGNAL_PAGE_BYTES - (size_t)size * sizeof(copy_signals))
+        size_t offset = (uint32_t)words[rank] - 1;
+        if (offset > SIGNAL_PAGE_BYTES - (size_t)size * sizeof(copy_signals))
             return refuse(BELAY_ERR_INTERNAL, "the signals of rank %d are outside its page", rank);
-        gpu->copier.signals[rank] = gpu->signal_pages[rank]->address + words[rank] - 1;
+        gpu->copier.signals[rank] = gpu->signal_pages[rank]->address + offset;
     }
     char *own = gpu->signal_pages[gpu->plan.rank]->host + gpu->signal_offset;
     copy_engine_start(&gpu->copier, (copy_signals *)(void *)own);
@@ -250,8 +261,10 @@ belay_status gpu_attach(gpu *gpu, const uint64_t *words, ledger *ledger, links *
 
     /* If any pair needs the proxy, every rank is in such a pair: so all choose one geometry. */
     uint64_t proxied = 0;
-    for (int peer = 0; peer < roster->size; peer++)
+    for (int peer = 0; peer < roster->size; peer++) {
         proxied |= (uint64_t)(planner->islands[peer] != planner->islands[roster->rank]) << peer;
+        planner->geometry.splits_packets |= (words[peer] & WORD_SPLITS_PACKETS) != 0;
+    }
 
     belay_status status = device_enter(gpu->device);
     if (status == BELAY_OK && proxied)

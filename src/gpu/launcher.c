@@ -199,7 +199,7 @@ static CUresult launch_part(launcher *launcher, const batch_part *part, const st
         result = order_before(&launcher->order, stream, channel_at(header, i));
 
     if (result == CUDA_SUCCESS && part->by_copy_engine)
-        result = copy_engine_enqueue(launcher->copier, part->header, run, stream->handle);
+        result = copy_engine_enqueue(launcher->copier, part->header, run, stream->handle, is_given);
     else if (result == CUDA_SUCCESS)
         result = kernel_set_launch(&launcher->tracker->device->kernels, header, part->shape,
                                    stream->handle, !stream->capture);

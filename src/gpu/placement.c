@@ -1,13 +1,18 @@
 #include "gpu/placement.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "kernels/layout.h"
 
+static bool share_a_gpu(const rank_card *a, const rank_card *b)
+{
+    return memcmp(a->gpu_uuid, b->gpu_uuid, sizeof a->gpu_uuid) == 0;
+}
+
 static bool take_turns(const rank_card *a, const rank_card *b)
 {
-    return memcmp(a->gpu_uuid, b->gpu_uuid, sizeof a->gpu_uuid) == 0 && a->pid != b->pid &&
-           !(a->gpu_has_mps && b->gpu_has_mps);
+    return share_a_gpu(a, b) && a->pid != b->pid && !(a->gpu_has_mps && b->gpu_has_mps);
 }
 
 mover placement_mover(const roster *roster)
@@ -27,12 +32,23 @@ mover placement_mover(const roster *roster)
     return chosen;
 }
 
+/* A block takes a whole SM, and waits for blocks of its own kernel and of other ranks'. */
+static uint32_t blocks_that_fit(const roster *roster, const rank_card *card)
+{
+    uint32_t kernels = 0;
+    for (const rank_card *other = roster->cards; other < roster->cards + roster->size; other++)
+        kernels += share_a_gpu(card, other) && !take_turns(card, other);
+    /* Alone on its GPU, a rank keeps as many again for its sends and receives. */
+    return MAX(card->gpu_multiprocessors / MAX(kernels, 2), 1);
+}
+
 uint32_t placement_blocks(const roster *roster)
 {
     uint32_t blocks = LANES_MAX / LANES_PER_BLOCK;
-    for (int rank = 0; rank < roster->size; rank++)
-        if (roster->cards[rank].gpu_blocks < blocks)
-            blocks = roster->cards[rank].gpu_blocks;
+    for (const rank_card *card = roster->cards; card < roster->cards + roster->size; card++) {
+        uint32_t fitting = blocks_that_fit(roster, card);
+        blocks = MIN(blocks, MIN(card->gpu_blocks, fitting));
+    }
     return blocks;
 }
 

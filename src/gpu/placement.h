@@ -13,6 +13,7 @@ typedef enum mover {
 /* The copy engine needs one host. A rank that asks for the kernel engine wins over one that asks
  * for the copy engine. Otherwise it is for processes that time-slice a GPU. */
 mover placement_mover(const roster *roster);
+/* The least that any rank asks for, or that fits its GPU. */
 uint32_t placement_blocks(const roster *roster);
 /* Per rank, the lowest whose GPU memory it maps. has_mapped is nonzero for each rank that maps all
  * its neighbours'. */

@@ -19,6 +19,9 @@ typedef struct proxy_lane {
     char *in_slots;
     char *out_slots;
     size_t slot_bytes;
+    /* A send must not end while its data waits here for a receive that may come much later: the
+     * sender could be gone by then. So its kernel gets room only once the peer's has consumed. */
+    bool is_for_transfers;
     uint32_t forwarded;
     uint32_t delivered;
     uint32_t peer_consumed;
@@ -50,11 +53,13 @@ static unsigned find_lanes(const mailbox_map *map, char *memory, proxy_lane *lan
             char *words = inbox + lane * sizeof(mailbox_lane);
             char *slots = inbox + shape->lanes * sizeof(mailbox_lane) +
                           (size_t)lane * RING_SLOTS * shape->slot_bytes;
-            lanes[count++] = (proxy_lane){.in = (void *)words,
-                                          .out = (void *)(words + shape->bytes),
-                                          .in_slots = slots,
-                                          .out_slots = slots + shape->bytes,
-                                          .slot_bytes = shape->slot_bytes};
+            lanes[count++] =
+                (proxy_lane){.in = (void *)words,
+                             .out = (void *)(words + shape->bytes),
+                             .in_slots = slots,
+                             .out_slots = slots + shape->bytes,
+                             .slot_bytes = shape->slot_bytes,
+                             .is_for_transfers = shape == &map->proxy[MAILBOX_TRANSFER]};
         }
     }
     return count;
@@ -81,6 +86,14 @@ static void spend(proxy *proxy, size_t bytes)
     proxy->bytes_left -= bytes < proxy->bytes_left ? bytes : proxy->bytes_left;
 }
 
+static void give_room(const proxy_lane *state)
+{
+    /* Release: the kernel overwrites the slot once it sees this. */
+    __atomic_store_n(&state->in->consumed,
+                     state->is_for_transfers ? state->peer_consumed : state->forwarded,
+                     __ATOMIC_RELEASE);
+}
+
 /* A NULL label sends a receipt. */
 static bool send_chunk(proxy *proxy, proxy_peer *peer, uint32_t lane, const slot_label *label)
 {
@@ -95,8 +108,8 @@ static bool send_chunk(proxy *proxy, proxy_peer *peer, uint32_t lane, const slot
     if (label) {
         header.signature = label->signature;
         memcpy(room, state->out_slots + state->forwarded % RING_SLOTS * state->slot_bytes, bytes);
-        /* Release: the kernel overwrites the slot once it sees this. */
-        __atomic_store_n(&state->in->consumed, ++state->forwarded, __ATOMIC_RELEASE);
+        state->forwarded++;
+        give_room(state);
     } else {
         header.tag |= TAG_RECEIPT;
     }
@@ -119,7 +132,9 @@ static bool forward(proxy *proxy, proxy_peer *peer, uint32_t lane)
         moved = true;
     proxy->has_backlog |= state->forwarded != sent;
 
-    if (__atomic_load_n(&out->consumed, __ATOMIC_RELAXED) - state->reported >= RING_SLOTS)
+    /* In a collective the news mostly rides on the next message. */
+    uint32_t unreported = __atomic_load_n(&out->consumed, __ATOMIC_RELAXED) - state->reported;
+    if (unreported >= (state->is_for_transfers ? 1 : RING_SLOTS))
         moved |= send_chunk(proxy, peer, lane, NULL);
     return moved;
 }
@@ -131,6 +146,7 @@ static bool deliver(proxy *proxy, proxy_peer *peer, const link_chunk *chunk)
         return false;
     proxy_lane *state = &peer->lanes[lane];
     state->peer_consumed = (uint32_t)(chunk->label.tag >> TAG_CONSUMED_SHIFT);
+    give_room(state);
     if (chunk->label.tag & TAG_RECEIPT)
         return true;
     if (state->delivered - state->reported >= RING_SLOTS)

@@ -10,6 +10,7 @@
 #define POLL_MIN (200 * MICROSECOND)
 #define POLL_MAX MILLISECOND
 #define HEALTH_PERIOD (250 * MILLISECOND)
+#define HALTED_PEER_PATIENCE SECOND
 /* The lease, and then far longer than a kernel's `started` takes to reach the host. */
 #define QUIET_AFTER (HALT_LEASE_NANOS + 600 * MICROSECOND)
 
@@ -37,6 +38,27 @@ static bool is_running(const launch *launch)
 {
     uint32_t done = read_word(&cell_of(launch)->done);
     return (int32_t)(read_word(&cell_of(launch)->started) - done) > 0;
+}
+
+static bool holds_for_all(tracker *tracker, list_node *list, bool (*holds)(const launch *launch))
+{
+    bool does = true;
+    pthread_mutex_lock(&tracker->lock);
+    list_each (node, list)
+        does = does && holds(container_of(node, launch, node));
+    pthread_mutex_unlock(&tracker->lock);
+    return does;
+}
+
+static bool never(const launch *launch)
+{
+    (void)launch;
+    return false;
+}
+
+static bool will_see_halt(const launch *launch)
+{
+    return launch->ignores_halt ? has_finished(launch) : !is_running(launch);
 }
 
 /* ---- Launches ---- */
@@ -231,20 +253,33 @@ static void check_for_mismatch(tracker *tracker)
     signature_fail_mismatch(tracker->scope, tracker->rank, &own, (int)mismatch - 1, &page->theirs);
 }
 
-static bool is_idle(tracker *tracker)
+/* Its own failure is on its way, with the first cause, unless it exited with operations pending. */
+static void check_for_halted_peer(tracker *tracker, nanos now)
 {
-    if (abort_is_halted(tracker->scope))
-        return !tracker_has_pending(tracker) || atomic_load(&tracker->is_broken);
-    return !atomic_load(&tracker->live) && !atomic_load(&tracker->has_backlog) &&
-           !tracker->shows_replay;
+    int peer = (int)read_word(&tracker->page->halted_peer) - 1;
+    if (peer < 0)
+        return;
+    if (!tracker->peer_halted_at)
+        tracker->peer_halted_at = now;
+    if (now - tracker->peer_halted_at >= HALTED_PEER_PATIENCE)
+        abort_fail(tracker->scope, BELAY_ERR_PEER_DEAD, peer,
+                   "rank %d left with operations pending, while rank %d still needed its data",
+                   peer, tracker->rank);
 }
 
-static bool poll_launches(engine_part *part, nanos now)
+static bool is_idle(tracker *tracker)
 {
-    tracker *tracker = container_of(part, struct tracker, engine_part);
-    if (is_idle(tracker))
-        return false;
+    if (!abort_is_halted(tracker->scope))
+        return !atomic_load(&tracker->live) && !atomic_load(&tracker->has_backlog) &&
+               !tracker->shows_replay;
+    return atomic_load(&tracker->is_broken) ||
+           (!tracker_has_pending(tracker) &&
+            holds_for_all(tracker, &tracker->captured, will_see_halt));
+}
 
+/* Returns whether any has finished. */
+static bool follow_launches(tracker *tracker, nanos now)
+{
     /* Until the proxy has looked again: a kernel may send, finish and be noticed in between. */
     if (tracker->proxy)
         atomic_store(&tracker->has_backlog, true);
@@ -252,21 +287,31 @@ static bool poll_launches(engine_part *part, nanos now)
     bool has_finished_any = follow_pending(tracker, now);
     if (now - tracker->scanned_at >= POLL_MIN / 2 && !abort_is_halted(tracker->scope))
         follow_replays(tracker, now);
-    bool is_waiting = !list_is_empty(&tracker->pending) || tracker->shows_replay;
     pthread_mutex_unlock(&tracker->lock);
 
-    bool moved = false;
-    if (!abort_is_halted(tracker->scope)) {
-        moved = tracker->proxy && (proxy_poll(tracker->proxy) || has_finished_any);
-        if (tracker->proxy)
-            atomic_store(&tracker->has_backlog, proxy_has_backlog(tracker->proxy));
-        check_for_mismatch(tracker);
-    }
-    if (moved || has_finished_any)
+    if (has_finished_any)
         tracker->changed_at = now;
-    if (is_waiting)
-        check_if_stalled(tracker, now);
-    return moved;
+    check_if_stalled(tracker, now);
+    if (!abort_is_halted(tracker->scope)) {
+        check_for_mismatch(tracker);
+        check_for_halted_peer(tracker, now);
+    }
+    return has_finished_any;
+}
+
+static bool poll_launches(engine_part *part, nanos now)
+{
+    tracker *tracker = container_of(part, struct tracker, engine_part);
+    bool has_finished_any = !is_idle(tracker) && follow_launches(tracker, now);
+    if (!tracker->proxy || abort_is_halted(tracker->scope))
+        return false;
+
+    /* Also while idle, so that the peers' receipts never fill the link. */
+    bool moved = proxy_poll(tracker->proxy);
+    atomic_store(&tracker->has_backlog, proxy_has_backlog(tracker->proxy));
+    if (moved)
+        tracker->changed_at = now;
+    return moved || has_finished_any;
 }
 
 static nanos next_poll(engine_part *part, nanos now)
@@ -296,27 +341,6 @@ void tracker_halt(tracker *tracker)
 {
     __atomic_store_n(&tracker->page->halt, 1, __ATOMIC_SEQ_CST);
     atomic_store(&tracker->halted_at, clock_raw());
-}
-
-static bool holds_for_all(tracker *tracker, list_node *list, bool (*holds)(const launch *launch))
-{
-    bool does = true;
-    pthread_mutex_lock(&tracker->lock);
-    list_each (node, list)
-        does = does && holds(container_of(node, launch, node));
-    pthread_mutex_unlock(&tracker->lock);
-    return does;
-}
-
-static bool never(const launch *launch)
-{
-    (void)launch;
-    return false;
-}
-
-static bool will_see_halt(const launch *launch)
-{
-    return launch->ignores_halt ? has_finished(launch) : !is_running(launch);
 }
 
 bool tracker_has_pending(tracker *tracker)

@@ -48,6 +48,7 @@ typedef struct tracker {
     bool shows_replay;
     nanos changed_at;
     nanos checked_at;
+    nanos peer_halted_at;
     nanos scanned_at;
 } tracker;
 

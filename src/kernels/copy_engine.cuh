@@ -50,11 +50,13 @@ __device__ inline void run_finish(const finish_arguments &args)
         bool has_failed = system_wide(args.signals[peer][peer].has_failed).load(relaxed);
         bool has_halted =
             system_wide(args.signals[context.rank][context.rank].has_failed).load(relaxed);
+        if (has_failed)
+            system_wide(context.page->halted_peer).store(peer + 1, relaxed);
         if (has_failed || has_halted)
             await_halt(context, peer);
         else if (peer != context.rank)
             check_signature(context, peer, signature_words::of(args.signature),
                             signature_words::read(theirs));
     }
-    run.end(0, false, [] {});
+    run.end(0, [] {});
 }

@@ -100,7 +100,7 @@ template <class Work> __device__ inline void run_launch(const launch_header &giv
     launch_run run{given.context};
     if (run.begin(blockIdx.x < given.collective_blocks))
         work();
-    run.end(given.packet_rounds, given.mailboxes.proxied != 0, [] { free_channels(); });
+    run.end(given.packet_rounds, [] { free_channels(); });
 }
 
 __device__ inline void run_general(const launch_header &given)

@@ -146,10 +146,9 @@ __device__ inline bool may_run(const kernel_context &context, uint64_t lease_sta
                         !read_halt_word(context.state, context.page, now));
 }
 
-__device__ __noinline__ bool take_channel_late(const kernel_context &context, int channel)
+__device__ __noinline__ bool await_channel(const kernel_context &context, int channel)
 {
-    return await(context, -1, [&] { return try_channel(context, channel); }) &&
-           !is_halted(context, -1, 0);
+    return await(context, -1, [&] { return try_channel(context, channel); });
 }
 
 /* A block's run of a launch. All of its threads make it, and call begin and end. */
@@ -174,15 +173,14 @@ struct launch_run {
             bool gave_up = device_wide(state->gave_up).load(relaxed);
             system_wide(context.page->cells[context.cell].started).store(number, relaxed);
             ok = may_run(context, lease_start, gave_up) &&
-                 (has_channel || take_channel_late(context, COLLECTIVE_CHANNEL));
+                 (has_channel || await_channel(context, COLLECTIVE_CHANNEL));
         }
         return __syncthreads_and(ok);
     }
 
     /* Once every block has finished, one thread adds the launch's packet rounds and runs unlock().
-     * With `uses_proxy`, kernels have also written to the host's memory. */
-    template <class Unlock>
-    __device__ void end(uint32_t packet_rounds, bool uses_proxy, Unlock unlock) const
+     */
+    template <class Unlock> __device__ void end(uint32_t packet_rounds, Unlock unlock) const
     {
         __syncthreads();
 #if __CUDA_ARCH__ >= 900
@@ -192,21 +190,20 @@ struct launch_run {
         if (threadIdx.x != 0)
             return;
         device_cell &cell = context.state->cells[context.cell];
-        /* An ended token promises the output to any stream; all read it through this GPU's L2. */
         if (gridDim.x > 1 &&
             device_wide(cell.blocks_done).fetch_add(1, cuda::memory_order_acq_rel) != gridDim.x - 1)
             return;
         cell = {number, 0, 0};
         if (packet_rounds)
             atomicAdd(&context.state->packet_round, packet_rounds);
-        /* The proxy looks for a kernel's last messages once it has seen `done`. */
-        if (uses_proxy)
-            cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
-        else
-            cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_device);
-
-        unlock();
-        if (context.holds && device_wide(context.state->gave_up).load(relaxed))
+        bool gave_up = device_wide(context.state->gave_up).load(relaxed);
+        /* An ended token promises the output to any stream, and to the host. The proxy looks for a
+         * kernel's last messages once it has seen `done`. */
+        cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
+        /* After giving up, the channels' counters are out of step: nothing may use them again. */
+        if (!gave_up)
+            unlock();
+        else if (context.holds)
             hold(context.page);
         system_wide(context.page->cells[context.cell].done).store(number, relaxed);
     }

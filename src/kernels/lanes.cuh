@@ -249,7 +249,7 @@ __device__ inline void run_channel(uint32_t channel_offset, uint32_t lane)
     const kernel_context &context = header().context;
     const int number = TRANSFER_CHANNEL(channel.peer, channel.is_send);
     if (!lane_agrees(lane_thread() != 0 || try_channel(context, number) ||
-                     take_channel_late(context, number)))
+                     await_channel(context, number)))
         return;
 
     const uint32_t mailbox_lanes = shape_for(MAILBOX_TRANSFER, channel.peer).lanes;

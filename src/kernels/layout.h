@@ -35,6 +35,7 @@ typedef struct kernel_page {
 
     /* Kernels write the rest. 1 + the rank that sent `theirs` where `own` was expected; or 0. */
     uint32_t mismatch __attribute__((aligned(128)));
+    uint32_t halted_peer; /* 1 + a rank whose halt has spoilt a copy engine's operation; or 0 */
     op_signature own;
     op_signature theirs;
     host_cell cells[CELLS_MAX] __attribute__((aligned(128)));

@@ -398,6 +398,5 @@ __device__ inline void run_packets(const packet_arguments &args, Reduce reduce)
     const uint32_t before = rounds.load(relaxed);
     if (ok)
         exchange_packets<false>({context, args.work, before + 1, gridDim.x}, reduce);
-    run.end(packet_rounds_of(&args.work), false,
-            [&] { free_channel(context, COLLECTIVE_CHANNEL); });
+    run.end(packet_rounds_of(&args.work), [&] { free_channel(context, COLLECTIVE_CHANNEL); });
 }

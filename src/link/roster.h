@@ -19,7 +19,7 @@ typedef struct rank_card {
     uint8_t gpu_engine; /* a gpu_engine */
     uint8_t gpu_has_mps;
     uint8_t gpu_p2p;
-    uint8_t unused;
+    uint8_t gpu_multiprocessors;
     nanos peer_timeout;
     board_address board;
     nic_list nics;

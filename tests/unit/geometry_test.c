@@ -390,6 +390,7 @@ static roster one_host(void)
         cards[rank] = (rank_card){.pid = 100 + rank,
                                   .transports = 1U << TRANSPORT_SHM,
                                   .gpu_blocks = 32,
+                                  .gpu_multiprocessors = 132,
                                   .gpu_uuid = {(uint8_t)rank},
                                   .gpu_p2p = true};
     }
@@ -425,6 +426,31 @@ TEST(the_fewest_blocks_win)
     roster group = one_host();
     cards[2].gpu_blocks = 5;
     expect_equal(placement_blocks(&group), 5);
+}
+
+TEST(kernels_that_run_at_once_all_fit_their_gpu)
+{
+    roster group = one_host();
+    cards[1].gpu_multiprocessors = 14;
+    expect_equal(placement_blocks(&group), 7);
+
+    group = one_host();
+    for (int rank = 0; rank < group.size; rank++) {
+        cards[rank].gpu_uuid[0] = 0;
+        cards[rank].gpu_multiprocessors = 108;
+    }
+    expect_equal(placement_blocks(&group), 32);
+    for (int rank = 0; rank < group.size; rank++)
+        cards[rank].gpu_has_mps = true;
+    expect_equal(placement_blocks(&group), 27);
+}
+
+TEST(a_large_collective_on_one_host_fills_its_slots)
+{
+    geometry shape = geometry_make(2, 32, false);
+    collective_work work = {.segment_bytes = (size_t)1 << 30};
+    geometry_cut_for_lanes(&shape, &(schedule){.parts = 2, .message_cells = 1}, &work);
+    expect_equal(work.piece_bytes, shape.mailboxes.direct[MAILBOX_COLLECTIVE].slot_bytes);
 }
 
 TEST(a_rank_that_maps_nothing_is_an_island_of_its_own)
