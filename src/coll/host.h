@@ -20,8 +20,8 @@ typedef struct host {
     reduce_isa isa;
 } host;
 
-/* Is it the chunk that is due, with the label and length given? If not, it fails the scope. `own`
- * is what to call this rank's operation. */
+/* Is it the chunk that is due, with the label and length given? If not, the scope will fail, and
+ * the chunk must stay where it is. `own` is what to call this rank's operation. */
 bool host_check_chunk(const host *self, const op_signature *own, int peer, const link_chunk *chunk,
                       const chunk_label *due, size_t bytes);
 /* Ends the operation OK, unless the scope has halted. */

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "abort/abort.h"
 #include "util/dtype.h"
 
 op_signature signature_of_transfer(const op_signature *posted)
@@ -14,6 +13,14 @@ op_signature signature_of_transfer(const op_signature *posted)
                           .kind = OP_SEND,
                           .dtype = BELAY_U8,
                           .on_stream = posted->on_stream};
+}
+
+op_signature signature_as_posted(const op_signature *on_data)
+{
+    op_signature posted = *on_data;
+    if (posted.kind == OP_ALLTOALLV)
+        posted.count = 0;
+    return posted;
 }
 
 const char *signature_kind_name(const op_signature *signature)
@@ -93,23 +100,4 @@ signature_text signature_describe_run(const op_signature *signature, uint64_t nu
     signature_text out = signature_name(signature, number);
     append_details(&out, signature);
     return out;
-}
-
-void signature_fail_mismatch(abort_scope *scope, int rank, const op_signature *own, int peer,
-                             const op_signature *theirs)
-{
-    bool is_lower = rank < peer;
-    int lower = is_lower ? rank : peer;
-    int higher = is_lower ? peer : rank;
-    if (signature_is_transfer(own) && signature_is_transfer(theirs))
-        abort_fail(scope, BELAY_ERR_MISMATCH, higher,
-                   "rank %d posted %s of %" PRIu64 " bytes, but the matching %s at rank %d is of "
-                   "%" PRIu64 " bytes",
-                   rank, signature_describe(own).text, signature_of_transfer(own).count,
-                   own->kind == OP_SEND ? "receive" : "send", peer,
-                   signature_of_transfer(theirs).count);
-    else
-        abort_fail(scope, BELAY_ERR_MISMATCH, higher, "rank %d posted %s, but rank %d posted %s",
-                   higher, signature_describe(is_lower ? theirs : own).text, lower,
-                   signature_describe(is_lower ? own : theirs).text);
 }

@@ -60,6 +60,8 @@ static inline bool signature_has_redop(const op_signature *signature)
 
 /* What a send and its receive must agree on, and what rides on their data: the bytes. */
 op_signature signature_of_transfer(const op_signature *posted);
+/* What a collective's data says that its rank has posted. */
+op_signature signature_as_posted(const op_signature *on_data);
 
 typedef struct signature_text {
     char text[160];
@@ -77,8 +79,8 @@ signature_text signature_describe_run(const op_signature *signature, uint64_t nu
 
 struct abort_scope;
 
-/* Fails the scope with BELAY_ERR_MISMATCH and both descriptions. It blames the higher rank, so that
- * both ends give the same verdict. For a send or receive, `own` is as posted and `theirs` as it
- * rode on the data. */
+/* Has the scope fail with BELAY_ERR_MISMATCH and both descriptions: at once, or after a vote; see
+ * mismatch.h. Until then the operation must not go on, and the call may be repeated. For a send or
+ * receive, `own` is as posted and `theirs` as it rode on the data. */
 void signature_fail_mismatch(struct abort_scope *scope, int rank, const op_signature *own, int peer,
                              const op_signature *theirs);

@@ -70,6 +70,9 @@ void detector_receive(detector *detector, int from, const note *note, nanos now)
     case NOTE_REPLY:
         inquiry_take(&detector->inquiry, gossip, note);
         break;
+    case NOTE_BALLOTS:
+        vote_take_ballots(&detector->vote, &note->ballots, now);
+        break;
     default:
         break;
     }
@@ -83,6 +86,7 @@ void detector_note_connection(detector *detector, int peer, nanos now)
     gossip_send(gossip, peer, &(note){.kind = NOTE_BEAT});
     if (detector->diagnosis.serial && now < detector->diagnosis.started_at + SURVEY_TIME)
         detector->diagnosis.has_news = true;
+    detector->vote.has_news = detector->vote.is_open;
 }
 
 void detector_note_gone(detector *detector, int peer, nanos now)
@@ -122,6 +126,11 @@ void detector_note_pause(detector *detector, nanos pause, nanos now)
         gossip->contacts[i].heard_at = nanos_min(gossip->contacts[i].heard_at + pause, now);
 }
 
+void detector_note_mismatch(detector *detector, const mismatch *found, nanos now)
+{
+    vote_take_finding(&detector->vote, found, now);
+}
+
 void detector_note_failure(detector *detector, const belay_failure *failure, nanos now)
 {
     if (!detector->gossip.has_verdict)
@@ -132,16 +141,17 @@ nanos detector_tick(detector *detector, nanos now)
 {
     gossip *gossip = &detector->gossip;
     nanos beat_at = silence_send_beats(gossip, now);
-    nanos judges_at = NANOS_NEVER;
 
-    /* From the surest evidence to the least sure. */
+    /* From the surest evidence to the least sure. A mismatch explains any deadline. */
+    nanos judges_at = vote_judge(&detector->vote, gossip, now);
+    bool has_mismatch = judges_at != NANOS_NEVER;
     if (gossip_may_judge(gossip))
         departure_judge(&detector->departure, gossip, now);
     if (gossip_may_judge(gossip))
-        judges_at = silence_judge(&detector->silence, gossip, now);
-    if (gossip_may_judge(gossip))
+        judges_at = nanos_min(judges_at, silence_judge(&detector->silence, gossip, now));
+    if (gossip_may_judge(gossip) && !has_mismatch)
         judges_at = nanos_min(judges_at, diagnosis_judge(&detector->diagnosis, gossip, now));
-    if (gossip_may_judge(gossip))
+    if (gossip_may_judge(gossip) && !has_mismatch)
         judges_at = nanos_min(judges_at, inquiry_judge(&detector->inquiry, gossip, now));
     if (gossip->is_leaving)
         departure_hand_over(gossip);

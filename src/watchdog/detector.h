@@ -9,6 +9,7 @@
 #include "watchdog/diagnosis.h"
 #include "watchdog/inquiry.h"
 #include "watchdog/silence.h"
+#include "watchdog/vote.h"
 
 typedef struct detector {
     gossip gossip;
@@ -16,6 +17,7 @@ typedef struct detector {
     departure departure;
     diagnosis diagnosis;
     inquiry inquiry;
+    vote vote;
     nanos judges_at; /* a tick from then on may blame: read every connection first */
 } detector;
 
@@ -38,6 +40,8 @@ void detector_note_unreachable(detector *detector, int peer, const char *tried, 
 void detector_note_own_nic(detector *detector, int nic, bool is_up);
 /* This process was paused for that long. Peers that were paused with it may resume later. */
 void detector_note_pause(detector *detector, nanos pause, nanos now);
+/* This rank has found that it differs from a peer. A repeat changes nothing. */
+void detector_note_mismatch(detector *detector, const mismatch *found, nanos now);
 /* Spreads a failure that was found elsewhere in this rank. */
 void detector_note_failure(detector *detector, const belay_failure *failure, nanos now);
 

@@ -18,6 +18,8 @@ typedef struct detector_port {
     void (*nic)(void *arg, int rank, int nic, bool is_up);
     /* The peer is stalled in an operation that it describes thus. */
     void (*compare)(void *arg, int peer, uint64_t number, const op_signature *signature);
+    /* What this rank has posted as that collective; false if it has not, or too long ago. */
+    bool (*recall)(void *arg, uint64_t number, op_signature *signature);
     void *arg;
 } detector_port;
 

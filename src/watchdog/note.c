@@ -16,19 +16,13 @@ note note_goodbye(int rank, uint64_t finished, const tally *transfers)
 size_t note_bytes(uint32_t kind)
 {
     static const size_t bytes[NOTE_KINDS] = {
-        [NOTE_VERDICT] = WITH(verdict),
-        [NOTE_GOODBYE] = WITH(finished),
-        [NOTE_NICS] = WITH(nics_down),
-        [NOTE_HANDOVER] = NOTE_HEADER_BYTES,
-        [NOTE_RECEIPT] = NOTE_HEADER_BYTES,
-        [NOTE_BEAT] = NOTE_HEADER_BYTES,
-        [NOTE_DOUBT] = WITH(doubter),
-        [NOTE_ALIVE] = NOTE_HEADER_BYTES,
-        [NOTE_SURVEY] = WITH(survey),
-        [NOTE_COMPARE] = WITH(compare),
-        [NOTE_INQUIRY] = WITH(inquiry),
-        [NOTE_REPLY] = WITH(reply),
-        [NOTE_LONG_GOODBYE] = WITH(finished) + sizeof(tally),
+        [NOTE_VERDICT] = WITH(verdict),     [NOTE_GOODBYE] = WITH(finished),
+        [NOTE_NICS] = WITH(nics_down),      [NOTE_HANDOVER] = NOTE_HEADER_BYTES,
+        [NOTE_RECEIPT] = NOTE_HEADER_BYTES, [NOTE_BEAT] = NOTE_HEADER_BYTES,
+        [NOTE_DOUBT] = WITH(doubter),       [NOTE_ALIVE] = NOTE_HEADER_BYTES,
+        [NOTE_SURVEY] = WITH(survey),       [NOTE_COMPARE] = WITH(compare),
+        [NOTE_INQUIRY] = WITH(inquiry),     [NOTE_REPLY] = WITH(reply),
+        [NOTE_BALLOTS] = WITH(ballots),     [NOTE_LONG_GOODBYE] = WITH(finished) + sizeof(tally),
     };
     return kind < NOTE_KINDS ? bytes[kind] : 0;
 }
@@ -54,6 +48,14 @@ static bool is_valid_survey(const survey *survey, int size)
     return is_rank_or_none(survey->mute, size);
 }
 
+static bool are_valid_ballots(const ballots *cast, int size)
+{
+    for (int i = 0; i < CAMPS_MAX; i++)
+        if (cast->camps[i].ranks >> (size - 1) > 1)
+            return false;
+    return true;
+}
+
 bool note_is_valid(const note *note, int size)
 {
     switch (note->kind) {
@@ -70,6 +72,8 @@ bool note_is_valid(const note *note, int size)
         return is_rank(note->rank, size) && note->reply <= MATCH_ENDED;
     case NOTE_SURVEY:
         return is_valid_survey(&note->survey, size);
+    case NOTE_BALLOTS:
+        return are_valid_ballots(&note->ballots, size);
     default:
         return note->kind < NOTE_KINDS && is_rank(note->rank, size);
     }

@@ -21,6 +21,7 @@ typedef enum note_kind {
     NOTE_COMPARE, /* the sender is stalled in this operation */
     NOTE_INQUIRY, /* a send or receive of rank's is overdue: how far is the other end? */
     NOTE_REPLY,   /* to rank's inquiry */
+    NOTE_BALLOTS, /* a mismatch is found: what has each rank posted? */
     NOTE_KINDS
 } note_kind;
 
@@ -46,6 +47,19 @@ typedef struct survey {
     standing last[COLLECTIVE_QUEUES];
     int64_t mute; /* the lowest rank that has not answered, or -1 */
 } survey;
+
+/* The ranks, a bit each, that have posted one thing. */
+typedef struct camp {
+    uint64_t ranks;
+    op_signature posted;
+} camp;
+
+#define CAMPS_MAX 4
+
+typedef struct ballots {
+    uint64_t number;       /* the low half of the collective's */
+    camp camps[CAMPS_MAX]; /* those without ranks come last */
+} ballots;
 
 typedef struct verdict {
     int64_t cause;
@@ -98,6 +112,7 @@ typedef struct note {
         uint64_t nics_down; /* a bit for each NIC of the card */
         int64_t doubter;
         survey survey;
+        ballots ballots;
         struct {
             uint64_t number;
             op_signature signature;

@@ -40,6 +40,7 @@ struct watchdog {
     int troubled_peer;
 
     abort_part part;
+    referee referee;
     loop_task attention;
     patrol_stop stop;
     netlink_listener netlink;
@@ -114,6 +115,12 @@ static void compare_signatures(void *arg, int peer, uint64_t number, const op_si
         signature_fail_mismatch(dog->plan.scope, dog->plan.roster->rank, &own, peer, theirs);
 }
 
+static bool recall_signature(void *arg, uint64_t number, op_signature *signature)
+{
+    const watchdog *dog = arg;
+    return ledger_signature(dog->plan.ledger, number, signature);
+}
+
 static void note_connection(void *arg, int peer)
 {
     watchdog *dog = arg;
@@ -149,6 +156,9 @@ static void wake(void *arg)
         dog->moved_at = dog->now;
     detector_observe(&dog->detector, &dog->picture.work);
 
+    const mismatch *found = referee_case(&dog->referee);
+    if (found)
+        detector_note_mismatch(&dog->detector, found, dog->now);
     const belay_failure *failure = abort_failure(dog->plan.scope);
     if (failure)
         detector_note_failure(&dog->detector, failure, dog->now);
@@ -346,6 +356,7 @@ static void release(watchdog *dog)
     switchboard_serve(dog->plan.board, CALL_CONTROL, NULL, NULL);
     ledger_on_overdue(dog->plan.ledger, NULL);
     abort_remove(dog->plan.scope, &dog->part);
+    abort_remove(dog->plan.scope, &dog->referee.part);
     loop_cancel(LOOP_CONTROL, &dog->attention);
     patrol_leave(&dog->stop);
     free_watchdog(dog);
@@ -383,6 +394,7 @@ static belay_status acquire(watchdog *dog, const int *life_fds)
                           .left = pass_on_goodbye,
                           .nic = pass_on_nic,
                           .compare = compare_signatures,
+                          .recall = recall_signature,
                           .arg = dog};
     dog->peers = calloc((size_t)roster->size, sizeof *dog->peers);
     if (!dog->peers || !detector_init(&dog->detector, roster, &port, dog->now) || dog->trouble)
@@ -432,6 +444,7 @@ belay_status watchdog_start(const watchdog_plan *plan, loop_task *connected, wat
 
     dog->is_started = true;
     abort_add(plan->scope, &dog->part);
+    referee_appoint(&dog->referee, plan->scope, &dog->attention);
     ledger_on_overdue(plan->ledger, &dog->attention);
     switchboard_serve(plan->board, CALL_CONTROL, on_call, dog);
     loop_call(LOOP_CONTROL, &dog->attention);

@@ -22,7 +22,7 @@ static const difference differences[] = {
     {FLOATS(1000), FLOATS(999), "(1000 x f32", .odd_text = "(999 x f32", .odd_is_first = true},
     /* Far enough apart for different algorithms. */
     {FLOATS(3), FLOATS(1000000), "(3 x f32", .odd_text = "(1000000 x f32"},
-    {FLOATS(1000000), FLOATS(3), "(1000000 x f32", .odd_text = "(3 x f32"},
+    {FLOATS(1000000), FLOATS(3), "(1000000 x f32", .odd_text = "(3 x f32", .odd_is_first = true},
     {FLOATS(1000000), FLOATS(1000001), "(1000000 x f32", .odd_text = "(1000001 x f32"},
     {FLOATS(1000), FLOATS(0), "(1000 x f32", .odd_text = "(0 x f32"},
     {FLOATS(1000), {BELAY_I32, BELAY_SUM, 1000, 1}, "f32", .odd_text = "i32"},
@@ -51,8 +51,9 @@ static void differ(job_rank *self, const difference *d)
     note("rank %d posts %s where the others post %s", odd_rank, d->odd_text, d->usual_text);
     expect_ends(t.token, BELAY_ERR_MISMATCH);
 
+    /* Of two ranks, neither is the odd one. */
     const belay_failure *failure =
-        expect_failure(self, BELAY_ERR_MISMATCH, d->odd_is_first ? ANY_RANK : odd_rank);
+        expect_failure(self, BELAY_ERR_MISMATCH, self->size == 2 ? 1 : odd_rank);
     char odd_name[32];
     snprintf(odd_name, sizeof odd_name, "rank %d", odd_rank);
     expect_contains(failure->message, odd_name);

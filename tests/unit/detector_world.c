@@ -150,6 +150,13 @@ static void on_compare(void *arg, int peer, uint64_t number, const op_signature 
     }
 }
 
+static bool on_recall(void *arg, uint64_t number, op_signature *signature)
+{
+    const workload *work = &((const actor *)arg)->work;
+    *signature = work->heads[QUEUE_HOST].signature;
+    return work->has_head[QUEUE_HOST] && work->heads[QUEUE_HOST].number == number;
+}
+
 static void read_edge(actor *self, edge *end)
 {
     nanos now = self->world->now;
@@ -244,7 +251,7 @@ world *world_new(int size, nanos peer_timeout, unsigned seed)
     }
     for (int rank = 0; rank < size; rank++) {
         actor *self = &made->actors[rank];
-        detector_port port = {on_send, on_watch, on_left, on_nic, on_compare, self};
+        detector_port port = {on_send, on_watch, on_left, on_nic, on_compare, on_recall, self};
         expect(detector_init(&self->detector, &self->roster, &port, made->now));
     }
 
