@@ -81,6 +81,54 @@ static void a_group_too_large_for_one_kernel_harms_nothing(job_rank *self)
     expect_healthy(self);
 }
 
+static int kernels_in(cudaGraph_t graph)
+{
+    cudaGraphNode_t nodes[16];
+    size_t count = sizeof nodes / sizeof(cudaGraphNode_t);
+    int kernels = 0;
+    expect_cuda(cudaGraphGetNodes(graph, nodes, &count));
+    for (size_t i = 0; i < count; i++) {
+        enum cudaGraphNodeType type = cudaGraphNodeTypeEmpty;
+        expect_cuda(cudaGraphNodeGetType(nodes[i], &type));
+        kernels += type == cudaGraphNodeTypeKernel;
+    }
+    return kernels;
+}
+
+/* Its members alternate between two communicators. */
+static void post_one_of_each(job_rank *self, belay_comm *other, trial *trials)
+{
+    expect_status(belay_group_begin(), BELAY_OK);
+    for (int i = 0; i < DO_KINDS; i++)
+        expect_posted(trial_post(&trials[i], i % 2 ? other : self->comm, &self->opts));
+    expect_posted(belay_group_end(NULL, NULL));
+}
+
+static void a_group_is_one_kernel_for_each_communicator(job_rank *self)
+{
+    belay_comm *other = NULL;
+    belay_token create = 0;
+    expect_posted(belay_comm_create(self->config, &other, NULL, &create));
+    expect_ok(create);
+    trial trials[DO_KINDS];
+    for (int i = 0; i < DO_KINDS; i++)
+        trials[i] = trial_plain(self, i, 1000, (uint64_t)i);
+
+    /* A capture shows what is launched. This graph never runs. */
+    cudaGraph_t graph = NULL;
+    expect_cuda(cudaStreamBeginCapture(self->opts.stream, cudaStreamCaptureModeGlobal));
+    post_one_of_each(self, other, trials);
+    expect_cuda(cudaStreamEndCapture(self->opts.stream, &graph));
+    expect_equal(kernels_in(graph), 2);
+    expect_cuda(cudaGraphDestroy(graph));
+
+    rank_meet(self);
+    post_one_of_each(self, other, trials);
+    for (int i = 0; i < DO_KINDS; i++)
+        trial_finish(&trials[i]);
+    expect_destroy(other);
+}
+
 static void post_groups(job_rank *self)
 {
     app_kernels_load();
@@ -97,6 +145,11 @@ TEST_WITHIN(groups_on_one_host, 25)
 TEST_WITHIN(groups_between_hosts, 15)
 {
     run_on_gpu("aba", post_groups);
+}
+
+TEST_WITHIN(groups_that_span_communicators, 25)
+{
+    run_on_each_engine("aa", a_group_is_one_kernel_for_each_communicator);
 }
 
 /* ---- Split ---- */
