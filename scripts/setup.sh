@@ -48,6 +48,14 @@ install_build_tools() {
         libevent-dev libssl-dev libibverbs-dev
 }
 
+install_test_tools() {
+    local packages=(python3:python3 binutils:nm openmpi-bin:mpirun libopenmpi-dev:mpicc iproute2)
+    if [[ $(uname -m) == x86_64 ]]; then # for the Soft-RoCE guest
+        packages+=(qemu-system-x86 busybox-static kmod xz-utils ibverbs-providers)
+    fi
+    install_missing "${packages[@]}"
+}
+
 # configure DIRECTORY [CMAKE_FLAG...]; CMAKE_FLAGS adds more.
 configure() {
     local directory=$1 flags
@@ -66,6 +74,17 @@ build() {
 run_tests() {
     ctest --test-dir "$1" --output-on-failure --no-tests=error --parallel "$(nproc)" \
         --timeout 900 "${@:2}"
+}
+
+TEST_LOG=Testing/Temporary/LastTest.log
+
+# count_cases LEAST_FAILURES DIRECTORY...: sums up the last run_tests in each.
+count_cases() {
+    local directory found=()
+    for directory in "${@:2}"; do
+        [[ ! -f $directory/$TEST_LOG ]] || found+=("$directory/$TEST_LOG")
+    done
+    awk -v least_failures="$1" -f scripts/count-cases.awk "${found[@]}" /dev/null
 }
 
 has_cuda() {
