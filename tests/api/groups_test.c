@@ -350,7 +350,7 @@ static void exit_and_fork_in_a_group(job_rank *self)
     expect(pthread_join(thread, NULL) == 0);
     expect_status(belay_test(task.token), BELAY_ERR_INVALID);
 
-    pid_t child = fork();
+    pid_t child = fork_at_rest();
     if (child == 0)
         _exit(belay_group_end(NULL, NULL) == BELAY_ERR_INVALID ? 0 : 1);
     int status = -1;

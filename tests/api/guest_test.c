@@ -85,7 +85,7 @@ static void fork_with_work_pending(job_rank *self)
         job_get(self->job, 0, "forked");
     expect_posted(trial_post(&t, self->comm, NULL));
     if (self->rank == 0) {
-        pid_t child = fork();
+        pid_t child = fork_at_rest();
         if (child == 0)
             be_a_forked_child(self, t.token, descriptors_before);
         expect_child_succeeds(child);

@@ -33,8 +33,8 @@ if(BELAY_HAS_VERBS)
   target_link_libraries(softroce_wire PRIVATE belay_cluster belay_harness belay_internals)
   # The guest sees the folder that it is started in, wherever that is.
   add_test(NAME softroce.verbs WORKING_DIRECTORY ${PROJECT_BINARY_DIR}
-           COMMAND ${PROJECT_SOURCE_DIR}/tests/rig/softroce-vm
-                   -- sh -c "bin/softroce_wire && bin/softroce_verbs || exit 1")
+           COMMAND ${PROJECT_SOURCE_DIR}/tests/rig/softroce-vm --timeout 800
+                   -- env TEST_SLOWDOWN=3 sh -c "bin/softroce_wire && bin/softroce_verbs || exit 1")
 else()
   add_test(NAME softroce.verbs COMMAND sh -c
            "echo 'skipped: built without verbs'; test \"$CI\" != true && exit 77")

@@ -1,5 +1,6 @@
 #include "harness/check.h"
 
+#include <dirent.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -73,6 +74,52 @@ void check_contains(const char *file, int line, const char *actual, const char *
         check_fail(file, line, "\"%s\" lacks \"%s\"", actual ? actual : "(null)", part);
 }
 
+int check_slowdown(void)
+{
+    const char *text = getenv("TEST_SLOWDOWN");
+    long factor = text ? strtol(text, NULL, 10) : 1;
+    expect(factor >= 1 && factor <= 1000);
+    return (int)factor;
+}
+
+static bool is_awake(const char *thread)
+{
+    char path[300];
+    char line[512] = "";
+    snprintf(path, sizeof path, "/proc/self/task/%s/stat", thread);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    const char *name_end = fgets(line, sizeof line, file) ? strrchr(line, ')') : NULL;
+    fclose(file);
+    return name_end && name_end[2] != 'S';
+}
+
+static int count_awake_threads(void)
+{
+    DIR *threads = opendir("/proc/self/task");
+    expect(threads);
+    int count = 0;
+    for (const struct dirent *entry; (entry = readdir(threads));)
+        count += entry->d_name[0] != '.' && is_awake(entry->d_name);
+    closedir(threads);
+    return count;
+}
+
+pid_t fork_at_rest(void)
+{
+#ifdef __SANITIZE_ADDRESS__
+    const bool must_wait = true;
+#else
+    const bool must_wait = false;
+#endif
+    while (must_wait && count_awake_threads() > 1)
+        usleep(1000);
+    pid_t child = fork();
+    expect(child >= 0);
+    return child;
+}
+
 static double seconds_now(void)
 {
     struct timespec now;
@@ -88,7 +135,7 @@ static int run_case(const struct test_case *test)
     expect(child >= 0);
     if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        alarm((unsigned)test->seconds);
+        alarm((unsigned)(test->seconds * check_slowdown()));
         test->run();
         exit(0);
     }

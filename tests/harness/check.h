@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/types.h>
 
 void check_register(const char *name, void (*run)(void), int seconds);
 _Noreturn void check_fail(const char *file, int line, const char *format, ...)
@@ -14,6 +15,14 @@ _Noreturn void skip(const char *reason);
 
 /* Has check_fail call `explain` after its message, to print what the process was doing. */
 void check_on_failure(void (*explain)(void));
+
+/* TEST_SLOWDOWN from the environment, or 1. It stretches how long a test waits before giving up,
+ * for an emulator or Valgrind; never a bound that the library promises. */
+int check_slowdown(void);
+
+/* fork, but under ASan only once the other threads sleep: a child can inherit its allocator's
+ * locks. */
+pid_t fork_at_rest(void);
 
 void check_equal(const char *file, int line, const char *text, long long actual,
                  long long expected);

@@ -6,7 +6,7 @@
 #include "harness/device.h"
 #include "harness/job.h"
 
-#define PATIENCE_MS 20000
+#define PATIENCE_MS (20000 * check_slowdown())
 /* What a bound on time allows for a busy machine and the sanitizers. */
 #define SLACK_MS 3000
 

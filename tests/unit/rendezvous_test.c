@@ -294,13 +294,17 @@ TEST(an_id_made_before_fork_is_served_by_a_parent_that_is_no_rank)
     skip("TSan allows no threads in the child of a process that has some");
 #endif
     use_id();
+    int gate[2]; /* so that no child wakes the root while another is being forked */
+    expect(pipe(gate) == 0);
     for (int rank = 0; rank < 3; rank++) {
-        if (fork() != 0)
+        if (fork_at_rest() != 0)
             continue;
         alarm(60);
+        expect(read(gate[0], &(char){0}, 1) == 1);
         expect_met(start(0, rank, 3));
         _exit(0);
     }
+    expect(write(gate[1], "abc", 3) == 3);
     for (int i = 0, status = 0; i < 3; i++)
         expect(wait(&status) > 0 && status == 0);
 }
