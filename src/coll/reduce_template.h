@@ -179,6 +179,8 @@ INLINE void store(belay_dtype dtype, void *buffer, size_t offset, vector_pair bi
 
 /* Every source is read at an offset before any destination is written there, which makes it safe in
  * place. */
+#define PREFETCH_BYTES 4096
+
 INLINE void run(belay_dtype dtype, belay_redop redop, const reduction *shared, size_t begin,
                 size_t end)
 {
@@ -187,6 +189,12 @@ INLINE void run(belay_dtype dtype, belay_redop redop, const reduction *shared, s
     const double scale = redop == BELAY_AVG ? average_scale(job.ranks) : 1;
 
     for (size_t offset = begin; offset < end; offset += stride) {
+        /* A page ahead, where the processor's own prefetcher does not go. */
+        for (unsigned i = 0; i < job.source_count && offset + PREFETCH_BYTES < end; i++)
+            for (size_t line = 0; line < stride; line += 64)
+                __builtin_prefetch((const char *)job.sources[i] + offset + PREFETCH_BYTES + line, 0,
+                                   2);
+
         vector_pair total = load_term(dtype, redop, job.sources[0], offset, scale);
         for (unsigned i = 1; i < job.source_count; i++) {
             vector_pair next = load_term(dtype, redop, job.sources[i], offset, scale);
