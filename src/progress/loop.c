@@ -76,7 +76,7 @@ static void tick(evutil_socket_t fd, short what, void *arg)
     (void)fd;
     (void)what;
     loop *loop = arg;
-    clock_tick();
+    clock_tick(CLOCK_TICK);
     if (atomic_load(&holders) > 0) {
         nanos period = loop == &loops[LOOP_CONTROL] ? CLOCK_TICK : BACKUP_TICK;
         struct timeval delay = clock_timeval(period);
@@ -161,11 +161,19 @@ belay_status loops_start(void)
 
 void loops_hold(void)
 {
-    clock_tick();
+    clock_tick(CLOCK_TICK);
     if (atomic_fetch_add(&holders, 1) > 0)
         return;
     for (loop_id id = 0; id < LOOP_COUNT; id++)
         loop_call(id, &loops[id].start_ticking);
+}
+
+void loops_tick_early(nanos next_within)
+{
+    next_within = nanos_max(next_within, CLOCK_TICK);
+    clock_tick(next_within);
+    struct timeval delay = clock_timeval(next_within + CLOCK_SLACK / 2);
+    evtimer_add(&loops[LOOP_CONTROL].tick, &delay);
 }
 
 void loops_release(void)

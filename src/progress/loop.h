@@ -30,6 +30,9 @@ belay_status loops_start(void);
 /* clock_now runs only while someone holds the loops; with no holder they never wake. Any thread. */
 void loops_hold(void);
 void loops_release(void);
+/* On the control loop, for a timer that is going to wake it again that soon anyway: it spares the
+ * clock a wake-up of its own. */
+void loops_tick_early(nanos next_within);
 
 /* Any thread. Tasks run in order; one that is already queued stays queued once. */
 void loop_call(loop_id id, loop_task *task);

@@ -32,13 +32,13 @@ static void raise_to(_Atomic nanos *value, nanos at_least)
         continue;
 }
 
-void clock_tick(void)
+void clock_tick(nanos next_within)
 {
     nanos raw = clock_raw();
     nanos limit = atomic_load(&ceiling);
     if (limit)
         raise_to(&skipped, raw - limit);
-    raise_to(&ceiling, raw - atomic_load(&skipped) + CLOCK_SLACK);
+    raise_to(&ceiling, raw - atomic_load(&skipped) + next_within + CLOCK_SLACK);
 }
 
 struct timeval clock_timeval(nanos duration)

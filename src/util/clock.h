@@ -13,13 +13,13 @@ typedef int64_t nanos;
 /* Later than any deadline, yet safe to add to a time. */
 #define NANOS_NEVER (INT64_MAX / 4)
 
-/* clock_now stands still once this long has passed without a clock_tick. The control loop ticks
- * every CLOCK_TICK while it is held (see progress/loop.h). */
-#define CLOCK_SLACK (45 * MILLISECOND)
+/* The control loop ticks while it is held (see progress/loop.h): this often, unless the watchdog's
+ * rounds stand in. clock_now stands still once a tick is CLOCK_SLACK overdue. */
 #define CLOCK_TICK (20 * MILLISECOND)
+#define CLOCK_SLACK (25 * MILLISECOND)
 
 nanos clock_now(void);
-void clock_tick(void);
+void clock_tick(nanos next_within);
 /* CLOCK_MONOTONIC, pauses included: for spinning and for the caller's own waits. */
 nanos clock_raw(void);
 

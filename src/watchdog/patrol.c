@@ -9,6 +9,9 @@
 /* A timer that fires a little early must not turn into a spin. */
 #define WAIT_MIN (250 * MICROSECOND)
 
+/* Up to this much of a pause, and CLOCK_SLACK more, counts as time. */
+#define TICK_MAX (40 * MILLISECOND)
+
 static list_node stops = LIST_EMPTY(stops);
 static struct event timer;
 static nanos due;
@@ -35,6 +38,8 @@ static void make_round(evutil_socket_t fd, short events, void *arg)
         patrol_stop *stop = container_of(node, patrol_stop, node);
         stop->visit(stop, pause);
     }
+    if (due < NANOS_NEVER)
+        loops_tick_early(nanos_min(due - clock_now(), TICK_MAX));
 }
 
 bool patrol_join(patrol_stop *stop)
