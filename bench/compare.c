@@ -32,6 +32,7 @@ typedef struct benchmark {
     size_t bytes_per_round;
     int device;
     bool host_per_rank;
+    bool in_place;
     peer_request peer;
 
     belay_comm *comm;
@@ -95,6 +96,9 @@ static bool read_flag(benchmark *self, int flag)
     case 'l':
         self->peer.library = optarg;
         return true;
+    case 'i':
+        self->in_place = true;
+        return true;
     case 'H':
         self->host_per_rank = true;
         return true;
@@ -117,6 +121,7 @@ static bool read_arguments(benchmark *self, int argc, char **argv)
         {"blocks", required_argument, NULL, 'b'},
         {"library", required_argument, NULL, 'l'},
         {"host-per-rank", no_argument, NULL, 'H'},
+        {"in-place", no_argument, NULL, 'i'},
         {0},
     };
     for (int flag; (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;)
@@ -164,8 +169,10 @@ static bool measure(const benchmark *self, const perf_case *test)
     int times =
         (int)MIN(MAX(self->bytes_per_round / MAX(bytes, 1), 1), (size_t)self->most_per_round);
     for (int who = 0; who < self->contender_count; who++)
-        if (!perf_prepare(test, &self->memory) || !meet(self) || !run(self, who, test, times) ||
-            !output_is_right(self->contenders[who].name, test, &self->memory))
+        if (!perf_prepare(test, &self->memory) || !meet(self) ||
+            !run(self, who, test, test->in_place ? 1 : times) ||
+            !output_is_right(self->contenders[who].name, test, &self->memory) ||
+            (test->in_place && !run(self, who, test, times)))
             return false;
 
     double seconds[CONTENDERS_MAX][ROUNDS_MAX] = {0};
@@ -194,7 +201,9 @@ static bool measure(const benchmark *self, const perf_case *test)
 static bool measure_sizes(const benchmark *self, perf_case *test)
 {
     /* MPI broadcasts only in place. */
-    test->in_place = test->operation->kind == PERF_BROADCAST && self->device == PERF_ON_HOST;
+    perf_kind kind = test->operation->kind;
+    test->in_place = (kind == PERF_BROADCAST && self->device == PERF_ON_HOST) ||
+                     (kind == PERF_ALLREDUCE && self->in_place);
     for (int i = 0; i < self->size_count; i++) {
         perf_set_size(test, self->sizes[i]);
         test->data.count = MAX(test->data.count, 1);

@@ -21,8 +21,9 @@
     X(ncclCommInitRankConfig)                                                                      \
     X(ncclAllReduce)                                                                               \
     X(ncclReduce)                                                                                  \
-    X(ncclReduceScatter) X(ncclAllGather) X(ncclBroadcast) X(ncclSend) X(ncclRecv)                 \
-        X(ncclGroupStart) X(ncclGroupEnd) X(ncclCommAbort)
+    X(ncclReduceScatter)                                                                           \
+    X(ncclAllGather) X(ncclBroadcast) X(ncclSend) X(ncclRecv) X(ncclGroupStart) X(ncclGroupEnd)    \
+        X(ncclCommAbort)
 
 static struct {
 #define DECLARE(name) __typeof__(name) *name;

@@ -14,7 +14,8 @@ static bool call_mpi(const perf_case *test, void *send, void *recv)
     MPI_Comm all = MPI_COMM_WORLD;
     switch (test->operation->kind) {
     case PERF_ALLREDUCE:
-        return !MPI_Allreduce(send, recv, count, type, MPI_SUM, all);
+        return !MPI_Allreduce(test->in_place ? MPI_IN_PLACE : send, recv, count, type, MPI_SUM,
+                              all);
     case PERF_REDUCE:
         return !MPI_Reduce(send, recv, count, type, MPI_SUM, test->root, all);
     case PERF_REDUCE_SCATTER:
