@@ -177,10 +177,10 @@ INLINE void store(belay_dtype dtype, void *buffer, size_t offset, vector_pair bi
         to[1] = bits.second;
 }
 
-/* Every source is read at an offset before any destination is written there, which makes it safe in
- * place. */
 #define PREFETCH_BYTES 4096
 
+/* Every source is read at an offset before any destination is written there, which makes it safe in
+ * place. */
 INLINE void run(belay_dtype dtype, belay_redop redop, const reduction *shared, size_t begin,
                 size_t end)
 {
