@@ -22,8 +22,8 @@
     X(ncclAllReduce)                                                                               \
     X(ncclReduce)                                                                                  \
     X(ncclReduceScatter)                                                                           \
-    X(ncclAllGather) X(ncclBroadcast) X(ncclSend) X(ncclRecv) X(ncclGroupStart) X(ncclGroupEnd)    \
-        X(ncclCommAbort)
+    X(ncclAllGather)                                                                               \
+    X(ncclBroadcast) X(ncclSend) X(ncclRecv) X(ncclGroupStart) X(ncclGroupEnd) X(ncclCommAbort)
 
 static struct {
 #define DECLARE(name) __typeof__(name) *name;
