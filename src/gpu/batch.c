@@ -12,7 +12,7 @@
 /* A kernel, and a wait for another stream. */
 #define KERNEL_ENTRIES 2
 
-static belay_status add_part(batch *batch, tracker *tracker, size_t op_count, batch_part **added)
+static belay_status add_part(batch *batch, tracker *tracker, size_t op_count)
 {
     if (batch->count == batch->capacity) {
         batch_part *parts = realloc(batch->parts, (batch->capacity + 1) * sizeof *parts);
@@ -31,7 +31,6 @@ static belay_status add_part(batch *batch, tracker *tracker, size_t op_count, ba
     if (status == BELAY_OK) {
         batch->count++;
         batch->entries += KERNEL_ENTRIES;
-        *added = part;
     }
     return status;
 }
@@ -58,10 +57,10 @@ static belay_status add_kernel(batch *batch, planner *planner, tracker *tracker,
     if (!wanted)
         return BELAY_OK;
 
-    batch_part *part;
-    belay_status status = add_part(batch, tracker, wanted, &part);
+    belay_status status = add_part(batch, tracker, wanted);
     if (status != BELAY_OK)
         return status;
+    batch_part *part = &batch->parts[batch->count - 1];
     for (size_t i = 0, at = 0; i < count; i++)
         if (is_wanted(&ops[i]))
             part->launch->ops[at++] = &ops[i];
@@ -72,10 +71,11 @@ static belay_status add_kernel(batch *batch, planner *planner, tracker *tracker,
 static belay_status add_copies(batch *batch, planner *planner, tracker *tracker,
                                const copy_engine *copier, const posted_op *op)
 {
-    batch_part *part;
-    belay_status status = add_part(batch, tracker, 1, &part);
-    if (status == BELAY_OK)
-        status = arguments_for_copy_engine(planner, op, part->header);
+    belay_status status = add_part(batch, tracker, 1);
+    if (status != BELAY_OK)
+        return status;
+    batch_part *part = &batch->parts[batch->count - 1];
+    status = arguments_for_copy_engine(planner, op, part->header);
     if (status != BELAY_OK)
         return status;
     part->by_copy_engine = true;

@@ -2,6 +2,13 @@
 #include "scenarios/cycles.h"
 #include "scenarios/faults.h"
 
+/* A cycle takes several times as long under a sanitizer, which needs fewer to see a fault. */
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+#define SHARE 4
+#else
+#define SHARE 1
+#endif
+
 static void race(job_rank *self)
 {
     abort_races_with_post_and_wait(self, *(const int *)self->arg);
@@ -14,17 +21,17 @@ static void race_on(const char *hosts, int rounds)
 
 TEST(an_abort_at_a_random_instant_ends_each_token_once)
 {
-    race_on("a", 1000);
-    race_on("aa", 700);
-    race_on("ab", 300);
+    race_on("a", 1000 / SHARE);
+    race_on("aa", 700 / SHARE);
+    race_on("ab", 300 / SHARE);
 }
 
 static void cycle_a_thousand_times(job_rank *self)
 {
     void (*const *cycle)(job_rank *) = self->arg;
-    holdings_stay_flat(self, *cycle, 500);
+    holdings_stay_flat(self, *cycle, 500 / SHARE);
     rank_set(self, "host", self->rank ? "host-b" : "host-a");
-    holdings_stay_flat(self, *cycle, 500);
+    holdings_stay_flat(self, *cycle, 500 / SHARE);
 }
 
 static void expect_flat(void (*cycle)(job_rank *self))
