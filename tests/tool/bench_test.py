@@ -14,7 +14,7 @@ class Bench(ToolTest):
         is_built = (BUILD / "bin" / "bench_beside_mpi").exists()
         self.require(is_built and shutil.which("mpirun"), "Open MPI")
         text = self.call(*RUN, "host", "host-tcp", "--ranks=2", "--sizes=16M", "--rounds=1").stdout
-        for way in ("shared memory", "TCP"):
+        for way in ("shared memory", "TCP, in place"):
             self.assertRegex(
                 text, f"{way}, 2 ranks.*\n.*\nallreduce +f32 +16 MiB({NUMBER})+ +1  (met|MISSED)"
             )
