@@ -20,40 +20,73 @@ struct slice {
         return tile * TILE_BYTES + threadIdx.x % WARP_THREADS * vector_bytes;
     }
 
-    __device__ static bool is_whole(const char *segment, uint32_t at, uint32_t end)
+    template <class Unit> __device__ static bool is_in_units(const char *segment, uint32_t end)
     {
-        return at + 2 * step + vector_bytes <= end && uintptr_t(segment) % vector_bytes == 0;
+        return (uintptr_t(segment) | end) % sizeof(Unit) == 0;
+    }
+
+    /* Calls visit(unit, offset) for each unit of the slice that starts before `end`. */
+    template <class Unit, class Visit> __device__ void each(uint32_t at, uint32_t end, Visit visit)
+    {
+        constexpr uint32_t per_vector = vector_bytes / sizeof(Unit);
+        Unit units[3 * per_vector];
+        memcpy(units, vectors, sizeof units);
+#pragma unroll
+        for (uint32_t i = 0; i < 3 * per_vector; i++) {
+            uint32_t offset = at + i / per_vector * step + i % per_vector * sizeof(Unit);
+            if (offset < end)
+                visit(units[i], offset);
+        }
+        memcpy(vectors, units, sizeof units);
+    }
+
+    template <class Unit>
+    __device__ static slice load_as(const char *segment, uint32_t at, uint32_t end)
+    {
+        slice data = {};
+        data.each<Unit>(at, end, [&](Unit &unit, uint32_t offset) {
+            unit = __ldcg(reinterpret_cast<const Unit *>(segment + offset));
+        });
+        return data;
+    }
+
+    template <class Unit> __device__ void store_as(char *segment, uint32_t at, uint32_t end)
+    {
+        each<Unit>(at, end, [&](Unit &unit, uint32_t offset) {
+            __stcg(reinterpret_cast<Unit *>(segment + offset), unit);
+        });
     }
 
     __device__ __noinline__ static slice load_rest(const char *segment, uint32_t at, uint32_t end)
     {
+        if (is_in_units<uint32_t>(segment, end))
+            return load_as<uint32_t>(segment, at, end);
         return {{load_vector(segment, at, end), load_vector(segment, at + step, end),
                  load_vector(segment, at + 2 * step, end)}};
-    }
-
-    __device__ static slice load(const char *segment, uint32_t at, uint32_t end)
-    {
-        if (!is_whole(segment, at, end))
-            return load_rest(segment, at, end);
-        const uint4 *from = reinterpret_cast<const uint4 *>(segment + at);
-        return {{__ldcg(from), __ldcg(from + WARP_THREADS), __ldcg(from + 2 * WARP_THREADS)}};
     }
 
     __device__ __noinline__ static void store_rest(char *segment, uint32_t at, uint32_t end,
                                                    slice all)
     {
+        if (is_in_units<uint32_t>(segment, end))
+            return all.store_as<uint32_t>(segment, at, end);
 #pragma unroll
         for (int i = 0; i < 3; i++)
             store_vector(segment, at + i * step, end, all.vectors[i]);
     }
 
+    __device__ static slice load(const char *segment, uint32_t at, uint32_t end)
+    {
+        return is_in_units<uint4>(segment, end) ? load_as<uint4>(segment, at, end)
+                                                : load_rest(segment, at, end);
+    }
+
     __device__ void store(char *segment, uint32_t at, uint32_t end) const
     {
-        if (!is_whole(segment, at, end))
-            return store_rest(segment, at, end, *this);
-#pragma unroll
-        for (int i = 0; i < 3; i++)
-            __stcg(reinterpret_cast<uint4 *>(segment + at) + i * WARP_THREADS, vectors[i]);
+        if (is_in_units<uint4>(segment, end))
+            slice(*this).store_as<uint4>(segment, at, end);
+        else
+            store_rest(segment, at, end, *this);
     }
 };
 
