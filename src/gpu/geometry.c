@@ -7,11 +7,13 @@
 
 /* CUDA maps memory in units of this. */
 #define MAPPING_UNIT (2 * MIB)
-/* A slot this large hides the cost of its fence. Larger ones no longer stay in the L2 cache. */
+/* A lane that moves this much in a step hides the cost of its fence. With several peers, smaller
+ * slots do that too, and more of them stay in the L2 cache. */
 #define SLOT_BYTES (32 * KIB)
+#define SHARED_SLOT_BYTES (16 * KIB)
 #define SLOT_MIN (2 * KIB)
 /* What a rank has for all its peers together. */
-#define COLLECTIVE_BUDGET (24 * MIB)
+#define COLLECTIVE_BUDGET (32 * MIB)
 #define TRANSFER_BUDGET (16 * MIB)
 #define PROXY_BUDGET (8 * MIB) /* each way */
 #define COPY_BUDGET (48 * MIB)
@@ -103,7 +105,8 @@ geometry geometry_make(int size, uint32_t blocks, bool has_copy_engine)
 
     size_t lanes = (size_t)blocks * LANES_PER_BLOCK;
     size_t budget = COLLECTIVE_BUDGET / peers_of(size);
-    map->direct[MAILBOX_COLLECTIVE] = shape_of(lanes, slot_within(budget, lanes, SLOT_BYTES), at);
+    size_t slot = slot_within(budget, lanes, size > 2 ? SHARED_SLOT_BYTES : SLOT_BYTES);
+    map->direct[MAILBOX_COLLECTIVE] = shape_of(lanes, slot, at);
     /* With room for the shape that it has beside a proxy. */
     at += (ranks - 1) * larger(map->direct[MAILBOX_COLLECTIVE].bytes,
                                round_up(PROXY_BUDGET / peers_of(size), 4 * KIB) + 4 * KIB);
