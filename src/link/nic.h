@@ -6,14 +6,7 @@
 
 #include "transport/address.h"
 
-#define NICS_MAX 16
 #define RAILS_MAX 12 /* to one peer */
-
-/* Plain bytes, the same on the wire. */
-typedef struct nic_list {
-    uint32_t count;
-    nic nics[NICS_MAX];
-} nic_list;
 
 /* Indices into the two lists. */
 typedef struct rail_ends {

@@ -26,6 +26,14 @@ typedef struct nic {
     ip_address address; /* for RoCE, that of its GID; for InfiniBand, the GID itself */
 } nic;
 
+#define NICS_MAX 16
+
+/* Plain bytes, the same on the wire. */
+typedef struct nic_list {
+    uint32_t count;
+    nic nics[NICS_MAX];
+} nic_list;
+
 /* Derived from the user's secret by SHA-256. */
 typedef struct secret_key {
     uint8_t bytes[32];

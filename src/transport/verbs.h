@@ -5,7 +5,7 @@
 #include <belay.h>
 #include <stdbool.h>
 
-#include "link/nic.h"
+#include "transport/address.h"
 
 /* One port of an RDMA device. A RoCE port's address is that of its best GID, with the prefix of its
  * interface. An InfiniBand port's is its GID: version 6, a 64-bit prefix, usually fe80::. */

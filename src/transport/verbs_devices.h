@@ -2,7 +2,7 @@
  * with each, and a count of the workers that use them. Any thread. */
 #pragma once
 
-#include "link/nic.h"
+#include "transport/address.h"
 #include "transport/transport.h"
 #include "transport/verbs_library.h"
 
