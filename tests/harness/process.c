@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
 
 #include "harness/check.h"
 
@@ -31,6 +34,20 @@ static void count(int number, void *counter)
     ++*(int *)counter;
 }
 
+/* ASan splits its shadow memory into ever more mappings as it clears parts of it. */
+static bool is_shadow(uintptr_t address)
+{
+#ifdef __SANITIZE_ADDRESS__
+    size_t scale;
+    size_t offset;
+    __asan_get_shadow_mapping(&scale, &offset);
+    return address >= offset && address - offset <= (uintptr_t)__builtin_frame_address(0) >> scale;
+#else
+    (void)address;
+    return false;
+#endif
+}
+
 holdings process_holdings(void)
 {
     holdings held = {0};
@@ -41,7 +58,7 @@ holdings process_holdings(void)
     expect(maps);
     for (char line[8192]; fgets(line, sizeof line, maps);) {
         const char *permissions = strchr(line, ' ');
-        held.mappings++;
+        held.mappings += !is_shadow(strtoull(line, NULL, 16));
         held.shared_mappings += permissions && permissions[4] == 's';
     }
     fclose(maps);
