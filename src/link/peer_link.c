@@ -342,12 +342,10 @@ bool peer_link_is_flushed(peer_link *link, nanos now)
 
 bool peer_link_is_stranded(const peer_link *link)
 {
-    if (link->rails.up)
+    if (link->rails.up || link->rails.peer_has_left)
         return false;
     if (link->awaited)
         return true;
-    if (link->rails.peer_has_left)
-        return false;
     for (int c = 0; c < CHANNEL_COUNT; c++) {
         if (!send_window_has_room(&link->sending[c]))
             return true;

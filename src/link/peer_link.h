@@ -45,5 +45,5 @@ void peer_link_hurry(peer_link *link, nanos now);
 /* Would everything that was committed reach the peer, were this end to close now? A stopped peer
  * acknowledges nothing, so after a moment the word of its kernel or NIC is enough. */
 bool peer_link_is_flushed(peer_link *link, nanos now);
-/* Something has to be sent or is awaited, and no rail is up. */
+/* Something has to be sent or is awaited, no rail is up, and the peer has not left. */
 bool peer_link_is_stranded(const peer_link *link);

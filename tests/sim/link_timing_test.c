@@ -132,6 +132,21 @@ TEST(a_peer_that_dies_is_no_lost_rail)
     pair_free(pair);
 }
 
+/* The links name one unreachable peer at a time, so this one would hide those above it. */
+TEST(a_peer_that_has_left_strands_no_reader)
+{
+    link_pair *pair = flood(new_pair(2));
+    pair->ends[1].paused_until = NANOS_NEVER;
+    pair->refuses_dials = true;
+    rail_set_stop(&pair->ends[1].link.rails);
+    pair_run_for(pair, SECOND);
+    expect(pair->ends[0].link.awaited && peer_link_is_stranded(&pair->ends[0].link));
+
+    pair->ends[0].link.rails.peer_has_left = true;
+    expect(!peer_link_is_stranded(&pair->ends[0].link));
+    pair_free(pair);
+}
+
 TEST(a_peer_that_hangs_up_ahead_of_its_goodbye_is_no_lost_rail)
 {
     link_pair *pair = flood(new_pair(2));
