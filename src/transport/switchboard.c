@@ -43,7 +43,10 @@ static void bind_to_dialled_interface(switchboard *board, int fd)
     if (entry && setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, entry->name,
                             (socklen_t)strlen(entry->name)) != 0) {
         log_line(LOG_DEBUG, "cannot bind a connection to %s: %s", entry->name, strerror(errno));
-        board->interfaces.count = 0;
+        /* It was renamed. Reading the table waits for a lock that a NIC's reset holds, so it is not
+         * done for a refusal, which before Linux 5.7 meets every connection. */
+        if (errno == ENODEV)
+            board->interfaces.count = 0;
     }
 }
 
