@@ -23,8 +23,8 @@ belay_status belay_comm_abort(belay_comm *comm, const char *reason, const belay_
                               belay_token *token);
 /* Lets posted work finish, says goodbye and frees. No peer needs to call it. Ends OK also for a
  * failed communicator. If its deadline passes first, the posted work is aborted. The token waits up
- * to 2 s for failure and rail callbacks that are due, unless the callback that called destroy is
- * still running; those that have not started by then never run. A graph's replays are not posted
+ * to 2 s for failure and rail callbacks that are due, other than one that has called destroy;
+ * those that have not started by then never run. A graph's replays are not posted
  * work: wait for them first, since from now on they end at once and compute nothing. */
 belay_status belay_comm_destroy(belay_comm *comm, const belay_opts *opts, belay_token *token);
 

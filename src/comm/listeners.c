@@ -35,6 +35,8 @@ static void deliver(callback *callback)
 
     pthread_mutex_lock(&owner->lock);
     bool is_closed = owner->is_closed;
+    owner->queued--;
+    owner->is_calling = true;
     pthread_mutex_unlock(&owner->lock);
 
     if (!is_closed && call->on_failure)
@@ -44,13 +46,13 @@ static void deliver(callback *callback)
     free(call);
 
     pthread_mutex_lock(&owner->lock);
-    owner->undelivered--;
+    owner->is_calling = false;
     pthread_mutex_unlock(&owner->lock);
 }
 
 static void queue(listener *call)
 {
-    call->owner->undelivered++;
+    call->owner->queued++;
     callback_queue(&call->callback, call->on_failure ? CALLBACK_FAILURE : CALLBACK_OTHER);
 }
 
@@ -138,7 +140,7 @@ void listeners_close(listeners *listeners)
 bool listeners_try_close(listeners *listeners, callback_turn excused)
 {
     pthread_mutex_lock(&listeners->lock);
-    bool closes = listeners->undelivered == 0 || callback_is_running(excused);
+    bool closes = !listeners->queued && (!listeners->is_calling || callback_is_running(excused));
     if (closes)
         close_locked(listeners);
     pthread_mutex_unlock(&listeners->lock);

@@ -12,7 +12,8 @@ typedef struct listeners {
     const belay_failure *failure;
     list_node for_failure;
     list_node for_rails;
-    int undelivered; /* queued or running */
+    int queued;
+    bool is_calling;
     bool is_closed;
 } listeners;
 
@@ -26,5 +27,5 @@ void listeners_tell_rail(listeners *listeners, const belay_rail_event *event);
 
 /* No call starts afterwards. */
 void listeners_close(listeners *listeners);
-/* The same, but it gives false while calls are still to finish, unless `excused` holds them up. */
+/* The same, but it gives false while calls are still to finish, other than `excused`. */
 bool listeners_try_close(listeners *listeners, callback_turn excused);

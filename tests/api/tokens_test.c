@@ -314,6 +314,8 @@ static void abort_destroy_and_return(belay_status status, void *arg)
     expect_abort(self->comm);
     expect_posted(belay_comm_destroy(self->comm, NULL, &destroy));
     job_put(self->job, "destroy", destroy);
+    /* Long enough for destroy to get to its end, if it did not wait. */
+    sleep_ms(100);
 }
 
 static void destroy_ahead_of_a_failure_callback(job_rank *self)
