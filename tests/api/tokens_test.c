@@ -301,7 +301,6 @@ static void linger(belay_comm *comm, const belay_failure *failure, void *arg)
 {
     (void)comm, (void)failure;
     job_rank *self = arg;
-    job_put(self->job, "began", true);
     sleep_ms(100);
     job_put(self->job, "lingered", true);
 }
@@ -323,12 +322,7 @@ static void destroy_ahead_of_a_failure_callback(job_rank *self)
     expect_status(belay_comm_on_failure(self->comm, linger, self), BELAY_OK);
     expect_barrier(self->comm, BELAY_OPTS(.on_done = abort_destroy_and_return, .arg = self));
     expect_ok(job_get(self->job, 0, "destroy"));
-    /* A destroy that ends while its caller still runs drops the next callback: the caller might be
-     * waiting for it. Either way, none runs once it has ended. */
-    if (!job_peek(self->job, 0, "lingered", &(uint64_t){0})) {
-        sleep_ms(200);
-        expect(!job_peek(self->job, 0, "began", &(uint64_t){0}));
-    }
+    expect(job_peek(self->job, 0, "lingered", &(uint64_t){0}));
     self->comm = NULL;
 }
 
