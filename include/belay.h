@@ -11,5 +11,6 @@
 #include "belay/info.h"
 #include "belay/rails.h"
 #include "belay/token.h"
+#include "belay/window.h"
 
 #endif

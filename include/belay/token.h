@@ -1,6 +1,8 @@
-/* Statuses, tokens and the options of a single call. Include <belay.h>. */
+/* Tokens and the options of a single call. Include <belay.h>. */
 #ifndef BELAY_TOKEN_H
 #define BELAY_TOKEN_H
+
+#include "status.h"
 
 #include <stddef.h>
 #include <stdint.h>
@@ -8,31 +10,6 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-typedef enum belay_status {
-    BELAY_OK = 0,
-    BELAY_IN_PROGRESS = 1,
-
-    /* -1 to -15: refused. Nothing was posted and the communicator is unharmed. */
-    BELAY_ERR_AGAIN = -1, /* too much in flight; post again once a token has ended */
-    BELAY_ERR_INVALID = -2,
-    BELAY_ERR_UNSUPPORTED = -3,
-    BELAY_ERR_NO_MEMORY = -4,
-    BELAY_ERR_STALE = -5, /* not a token, or the communicator is destroyed */
-
-    /* -16 and below: failed. Pending tokens and later posts all give the first cause. */
-    BELAY_ERR_TIMEOUT = -16,
-    BELAY_ERR_PEER_DEAD = -17,   /* the process died, or left while it was still needed */
-    BELAY_ERR_PEER_SILENT = -18, /* hung or cut off for peer_timeout */
-    BELAY_ERR_LINK = -19,        /* no rail is left to a peer that is known to be alive */
-    BELAY_ERR_MISMATCH = -20,    /* ranks disagree on an operation, or on who is who */
-    BELAY_ERR_DEVICE = -21,      /* CUDA reported an error */
-    BELAY_ERR_SYSTEM = -22,      /* out of memory, descriptors or the like */
-    BELAY_ERR_ABORTED = -23,     /* by this rank or another */
-    BELAY_ERR_INTERNAL = -26,
-
-    BELAY_STATUS_MAX_ENUM = 0x7fffffff
-} belay_status;
 
 /* Every call that ends in (opts, token) returns BELAY_IN_PROGRESS, or an error if it posted
  * nothing. It sets the token either way; after an error, to one that gives that error. Both may be

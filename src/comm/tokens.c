@@ -42,6 +42,8 @@ const char *belay_status_name(belay_status status)
         NAME(BELAY_ERR_DEVICE);
         NAME(BELAY_ERR_SYSTEM);
         NAME(BELAY_ERR_ABORTED);
+        NAME(BELAY_ERR_EXCLUDED);
+        NAME(BELAY_ERR_NO_QUORUM);
         NAME(BELAY_ERR_INTERNAL);
     case BELAY_STATUS_MAX_ENUM:
         break;
