@@ -10,6 +10,7 @@
 #include "belay/config.h"
 #include "belay/info.h"
 #include "belay/rails.h"
+#include "belay/recovery.h"
 #include "belay/token.h"
 #include "belay/window.h"
 
