@@ -242,6 +242,11 @@ bool links_are_flushed(const links *self)
     return abort_is_halted(self->plan.scope) || network_is_flushed(&self->net);
 }
 
+uint64_t links_left(const links *self)
+{
+    return atomic_load(&self->net.left);
+}
+
 int links_rail_count(const links *self, int peer)
 {
     if (self->net.peers[peer])

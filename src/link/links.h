@@ -92,6 +92,8 @@ void links_release(links *self, int peer, link_channel channel);
 void links_flush(links *self);
 bool links_are_flushed(const links *self);
 
+/* Bits by rank: the peers that links_note_left has been told of. */
+uint64_t links_left(const links *self);
 int links_rail_count(const links *self, int peer);
 /* Fills in all but `size`. */
 void links_rail_stats(const links *self, int peer, int index, belay_rail_stats *stats);

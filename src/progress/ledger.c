@@ -36,6 +36,7 @@ typedef struct entry {
     posted_op op;
     op_stage stage;
     ledger_queue queue;
+    uint64_t serial; /* in the recorder */
     list_node node;
 } entry;
 
@@ -59,6 +60,7 @@ struct ledger {
     loop_task *on_overdue;
     engine_part engine_part;
     abort_part abort_part;
+    recorder recorder;
     op_queue queues[];
 };
 
@@ -175,6 +177,7 @@ const posted_op *ledger_post(ledger *ledger, const posted_op *op, nanos now)
         number_transfer(ledger, made);
     else
         number_collective(ledger, made);
+    made->serial = recorder_post(&ledger->recorder, made->op.number, &made->op.signature, now);
 
     op_queue *queue = &ledger->queues[made->queue];
     list_append(&queue->entries, &made->node);
@@ -213,6 +216,7 @@ static void count_finished(ledger *ledger, const entry *done)
 /* For an entry that is in no queue any more. */
 static void end_token(ledger *ledger, entry *done, belay_status status)
 {
+    recorder_end(&ledger->recorder, done->serial, status);
     free(done->op.extents);
     list_append(&ledger->spare, &done->node);
     ledger->room[ledger_class(&done->op.signature)]++;
@@ -238,6 +242,7 @@ void ledger_note_started(ledger *ledger, const posted_op *op, nanos now)
     if (started->stage == STAGE_RUNNING)
         return;
     started->stage = STAGE_RUNNING;
+    recorder_start(&ledger->recorder, started->serial);
     if (ledger_is_head(ledger, op))
         start_clock(ledger, &ledger->queues[started->queue], now);
 }
@@ -259,6 +264,8 @@ static void hide_replay(ledger *ledger)
     op_queue *queue = &ledger->queues[QUEUE_REPLAY];
     if (!list_take(&queue->entries))
         return;
+    const belay_failure *failure = abort_failure(ledger->scope);
+    recorder_end(&ledger->recorder, ledger->replay.serial, failure ? failure->cause : BELAY_OK);
     start_clock(ledger, queue, 0);
     publish(ledger->pending, observe(ledger->pending) - 1);
 }
@@ -282,6 +289,10 @@ void ledger_show_replay(ledger *ledger, const replay *running)
     if (is_first || shown->number != running->number ||
         !signature_equal(&shown->signature, &signature) ||
         observe(queue->head.since) != running->since) {
+        if (!is_first)
+            recorder_end(&ledger->recorder, ledger->replay.serial, BELAY_OK);
+        ledger->replay.serial =
+            recorder_post(&ledger->recorder, running->number, &signature, running->since);
         *shown = (posted_op){
             .number = running->number, .signature = signature, .timeout = running->timeout};
         start_clock(ledger, queue, running->since);
@@ -458,6 +469,11 @@ bool ledger_signature(const ledger *ledger, uint64_t number, op_signature *signa
     *signature = read_shared(&ledger->history[number & ledger->mask]);
     /* The post that reuses this place writes it before it is counted. */
     return ledger_posted(ledger) - number <= ledger->mask;
+}
+
+const recorder *ledger_recorder(const ledger *ledger)
+{
+    return &ledger->recorder;
 }
 
 void ledger_on_overdue(ledger *ledger, loop_task *task)

@@ -12,6 +12,7 @@
 #include "abort/abort.h"
 #include "progress/engine.h"
 #include "progress/signature.h"
+#include "recorder/recorder.h"
 
 typedef int ledger_queue;
 
@@ -144,5 +145,7 @@ uint64_t ledger_transfers_finished(const ledger *ledger, ledger_queue queue);
 bool ledger_is_empty(const ledger *ledger);
 /* False if that collective has not been posted, or is too long ago: the last max_in_flight stay. */
 bool ledger_signature(const ledger *ledger, uint64_t number, op_signature *signature);
+/* Its last operations, pending ones included. */
+const recorder *ledger_recorder(const ledger *ledger);
 /* The task is handed to the control loop when a deadline passes. NULL stops that. */
 void ledger_on_overdue(ledger *ledger, loop_task *task);

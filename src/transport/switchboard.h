@@ -14,6 +14,7 @@ typedef enum call_purpose {
     CALL_NEIGHBOUR, /* passing descriptors within a host */
     CALL_CONTROL,   /* the watchdog */
     CALL_DATA,      /* links */
+    CALL_STATUS,    /* belay status and belay trace */
     CALL_PURPOSES
 } call_purpose;
 

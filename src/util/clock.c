@@ -1,6 +1,7 @@
 #include "util/clock.h"
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <time.h>
 
@@ -23,6 +24,12 @@ nanos clock_now(void)
     nanos behind = atomic_load(&skipped);
     nanos now = clock_raw() - behind;
     return limit ? nanos_min(now, limit) : now;
+}
+
+nanos clock_to_raw(nanos now)
+{
+    bool may_stand_still = now >= atomic_load(&ceiling);
+    return may_stand_still ? clock_raw() : now + atomic_load(&skipped);
 }
 
 static void raise_to(_Atomic nanos *value, nanos at_least)

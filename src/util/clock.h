@@ -22,6 +22,8 @@ nanos clock_now(void);
 void clock_tick(nanos next_within);
 /* CLOCK_MONOTONIC, pauses included: for spinning and for the caller's own waits. */
 nanos clock_raw(void);
+/* What clock_raw is for a fresh reading of clock_now. It mostly needs no second reading. */
+nanos clock_to_raw(nanos now);
 
 /* Negative durations give zero. */
 struct timeval clock_timeval(nanos duration);
