@@ -61,4 +61,8 @@ endif()
 include(CTest)
 if(BUILD_TESTING)
   add_subdirectory(tests)
+  # An interpreter cannot load a library that has a sanitizer.
+  if(NOT BELAY_SANITIZE)
+    add_subdirectory(python/tests)
+  endif()
 endif()
