@@ -1,0 +1,199 @@
+/* How one thread of a kernel keeps a window alive, waits with a way out, and has the communicator
+ * fail. For <belay_device.cuh>. */
+#ifndef BELAY_DEVICE_GUARD_CUH
+#define BELAY_DEVICE_GUARD_CUH
+
+#include "device_layout.h"
+#include "device_memory.cuh"
+#include "device_window.h"
+#include "status.h"
+
+namespace belay
+{
+namespace detail
+{
+
+enum : unsigned {
+    spins_per_look = 32,
+    eager_looks = 64,
+    poll_nanos = 20000,
+    /* A wait that has lasted this long starts to read the host's memory for itself, as often. */
+    patient_nanos = 1000000,
+    /* The host takes a millisecond to act on a report, unless the process is stopped. */
+    report_patience_nanos = 1000000000
+};
+
+__device__ inline belay_device_guard *guard_of(const belay_device_window &window)
+{
+    return reinterpret_cast<belay_device_guard *>(window.opaque[BELAY_OPAQUE_GUARD]);
+}
+
+/* It never changes and is never freed, so it can be fetched while the window is being entered. For
+ * a bad peer it gives this rank's. */
+__device__ inline belay_device_peer peer_of(const belay_device_window &window, int peer)
+{
+    const belay_device_peer *from = reinterpret_cast<belay_device_peer *>(guard_of(window) + 1) +
+                                    ((unsigned)peer < (unsigned)window.size ? peer : window.rank);
+    belay_device_peer found;
+    asm volatile("ld.global.nc.v2.u64 {%0, %1}, [%4]; ld.global.nc.v2.u64 {%2, %3}, [%4+16];"
+                 : "=l"(found.memory), "=l"(found.bytes), "=l"(found.signals), "=l"(found.window)
+                 : "l"(from));
+    return found;
+}
+
+__device__ inline word *counter_of(const belay_device_window &window, int sender, int signal)
+{
+    return reinterpret_cast<word *>(window.opaque[BELAY_OPAQUE_COUNTERS]) +
+           sender * BELAY_ROW_LENGTH(window.signals) + signal;
+}
+
+/* The clock is read first, so that the lease never starts later than the look that earned it. */
+static __device__ __noinline__ belay_status read_status(belay_device_guard *guard)
+{
+    const word now = clock();
+    const int status = (int)load(reinterpret_cast<const unsigned *>(guard->status));
+    if (status == BELAY_OK)
+        store(&guard->lease_start, now);
+    else
+        atomicOr(&guard->users, BELAY_GUARD_CLOSED);
+    return (belay_status)status;
+}
+
+/* Leave also after an error. The count rises before the clock is read. So once the lease has run
+ * out, the host either sees this thread counted, or this thread sees the host's status. */
+__device__ inline belay_status enter(belay_device_guard *guard)
+{
+    const word lease_start = load(&guard->lease_start);
+    if (atomicAdd(&guard->users, 1) & BELAY_GUARD_CLOSED)
+        return read_status(guard);
+    return clock() - lease_start <= BELAY_LEASE_NANOS ? BELAY_OK : read_status(guard);
+}
+
+/* No fence: the host lets accesses that are still on their way land before it frees. */
+__device__ inline void leave(belay_device_guard *guard)
+{
+    atomicAdd(&guard->users, ~0u);
+}
+
+/* However many threads wait, one of them reads the host's memory every poll_nanos. */
+__device__ inline belay_status look(belay_device_guard *guard, word now)
+{
+    const word polled_at = load(&guard->polled_at);
+    if (load(&guard->users) & BELAY_GUARD_CLOSED)
+        return read_status(guard);
+    /* The difference wraps if another thread has just looked; twice the period absorbs that. */
+    const bool is_due = now + poll_nanos - polled_at >= 2 * poll_nanos &&
+                        atomicCAS(&guard->polled_at, polled_at, now) == polled_at;
+    return is_due ? read_status(guard) : BELAY_OK;
+}
+
+/* Stays until the host has failed the communicator, so that whoever sees the kernel end finds the
+ * failure recorded. */
+static __device__ __noinline__ void report(belay_device_guard *guard, belay_report_kind kind,
+                                           int peer, int signal, word wanted, word found,
+                                           word limit)
+{
+    if (atomicExch(&guard->queue->has_report, 1) == 0) {
+        belay_report &to = guard->board->report;
+        to.window = guard->number;
+        to.peer = peer;
+        to.signal = signal;
+        to.wanted = wanted;
+        to.found = found;
+        to.limit = limit;
+        fence();
+        store(&to.kind, kind);
+    }
+    const word since = clock();
+    for (word now = since; now - since < report_patience_nanos; now = clock()) {
+        if (look(guard, now) != BELAY_OK)
+            return;
+        __nanosleep(poll_nanos);
+    }
+    /* So that no later signal of this kernel vouches for what it has failed to put. */
+    store(reinterpret_cast<unsigned *>(const_cast<int *>(guard->status)),
+          (unsigned)BELAY_ERR_DEVICE);
+    fence();
+    read_status(guard);
+}
+
+/* The state of one wait between its looks. */
+struct patience {
+    word since;
+    word host_since;
+    word asked_at;
+    unsigned looks;
+    bool is_late;
+    word left; /* as on the board */
+};
+
+/* Time must have passed on the host's clock too: a stopped process must not blame its peers. */
+static __device__ __noinline__ belay_status look_again(belay_device_guard *guard, word timeout,
+                                                       patience &state)
+{
+    if (state.looks >= eager_looks)
+        __nanosleep(poll_nanos / 8);
+    else
+        state.looks++;
+    const word now = clock();
+    if (!state.since)
+        state.since = state.asked_at = now;
+    if (now - state.asked_at >= patient_nanos) {
+        const word host_now = load(&guard->board->now);
+        if (state.asked_at == state.since)
+            state.host_since = host_now - patient_nanos;
+        state.asked_at = now;
+        state.left = load_acquire(&guard->board->left);
+        state.is_late = now - state.since >= timeout && host_now - state.host_since >= timeout;
+    }
+    return look(guard, now);
+}
+
+/* Spins until ready() is true, or judge(the window's status, the patience) gives an error. ready()
+ * has another turn between the look and the judgement. */
+template <class Ready, class Judge>
+__device__ inline belay_status await(const belay_device_window &window, Ready ready, Judge judge)
+{
+    if (ready())
+        return BELAY_OK;
+    patience state = {};
+#pragma unroll 1
+    for (;;) {
+#pragma unroll 1
+        for (unsigned spin = 0; spin < spins_per_look; spin++)
+            if (ready())
+                return BELAY_OK;
+        belay_status status =
+            look_again(guard_of(window), window.opaque[BELAY_OPAQUE_TIMEOUT], state);
+        if (status == BELAY_OK && ready())
+            return BELAY_OK;
+        status = judge(status, state);
+        if (status != BELAY_OK)
+            return status;
+    }
+}
+
+/* on_look(count) runs now and then while it waits. */
+template <class OnLook>
+__device__ inline belay_status await_signal(const belay_device_window &window, int peer, int signal,
+                                            word at_least, OnLook on_look)
+{
+    const word *counter = counter_of(window, peer, signal);
+    word count;
+    return await(
+        window, [&] { return (count = load_acquire(counter)) >= at_least; },
+        [&](belay_status status, const patience &state) {
+            on_look(count);
+            const bool has_left = state.left >> peer & 1;
+            if (status != BELAY_OK || !(has_left || state.is_late))
+                return status;
+            report(guard_of(window), has_left ? BELAY_REPORT_SENDER_LEFT : BELAY_REPORT_LATE_SIGNAL,
+                   peer, signal, at_least, count, window.opaque[BELAY_OPAQUE_TIMEOUT]);
+            return has_left ? BELAY_ERR_PEER_DEAD : BELAY_ERR_TIMEOUT;
+        });
+}
+
+} // namespace detail
+} // namespace belay
+
+#endif

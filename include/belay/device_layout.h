@@ -1,0 +1,105 @@
+/* The memory that <belay_device.cuh> shares with the library. Not for programs; but their kernels
+ * have it compiled in, so fields keep their places for good. It includes nothing, for NVRTC. */
+#ifndef BELAY_DEVICE_LAYOUT_H
+#define BELAY_DEVICE_LAYOUT_H
+
+/* Reading a window's status from the host costs more than a signal. So a read that finds it healthy
+ * is good for this long, and abort and destroy outwait that. */
+#define BELAY_LEASE_NANOS 200000
+
+#define BELAY_RING_ENTRIES 256
+#define BELAY_RING_SLOT_BYTES 32768
+
+#define BELAY_ENTRY_NO_SIGNAL (-1)
+#define BELAY_ENTRY_FLUSH (-2)
+
+/* A request to the proxy. That with ticket t is entry t % BELAY_RING_ENTRIES. */
+typedef struct belay_ring_entry {
+    unsigned long long published; /* t + 1, released after the rest and after the slot's data */
+    unsigned long long offset;
+    unsigned long long window; /* the peer's name for it */
+    unsigned bytes;
+    short peer;
+    short signal; /* or a BELAY_ENTRY_ value */
+} belay_ring_entry;
+
+typedef enum belay_report_kind {
+    BELAY_REPORT_NONE,
+    BELAY_REPORT_BAD_PEER,
+    BELAY_REPORT_BAD_SIGNAL,
+    BELAY_REPORT_BAD_RANGE,
+    BELAY_REPORT_NO_SOURCE,
+    BELAY_REPORT_LATE_SIGNAL,
+    BELAY_REPORT_SENDER_LEFT,
+    BELAY_REPORT_FULL_RING,
+    BELAY_REPORT_LATE_FLUSH
+} belay_report_kind;
+
+/* Why a kernel wants the communicator to fail. */
+typedef struct belay_report {
+    unsigned kind; /* released after the rest */
+    unsigned window;
+    int peer;
+    int signal;
+    unsigned long long wanted; /* a count of signals; or a put's bytes */
+    unsigned long long found;  /* the count so far; or its offset */
+    unsigned long long limit;  /* the timeout; or the size that it exceeds */
+} belay_report;
+
+/* In pinned host memory, one for each communicator. */
+typedef struct belay_device_board {
+    /* The host writes these. */
+    unsigned long long consumed; /* entries before this ticket are free again */
+    unsigned long long flushed;  /* those before this one are in the peers' windows */
+    unsigned long long now;      /* the host's clock, which skips the pauses of the process */
+    unsigned long long left;     /* a bit for each peer that will send nothing more */
+    unsigned long long is_halted;
+    unsigned long long unused[11];
+
+    /* Kernels write these. */
+    belay_report report;
+    unsigned long long unused_too[11];
+    belay_ring_entry entries[BELAY_RING_ENTRIES];
+} belay_device_board;
+
+/* The same communicator's words in device memory. */
+typedef struct belay_device_queue {
+    unsigned long long tickets;
+    unsigned long long consumed; /* as last read from the board */
+    unsigned long long has_report;
+} belay_device_queue;
+
+typedef struct belay_device_peer {
+    char *memory; /* NULL: data goes through the ring */
+    unsigned long long bytes;
+    unsigned long long *signals; /* this rank's counters there; NULL: through the ring */
+    unsigned long long window;   /* its name for the window */
+} belay_device_peer;
+
+#define BELAY_GUARD_CLOSED 0x80000000u
+
+/* In device memory, followed by a belay_device_peer for each rank. It and `status` are never freed;
+ * all else may be touched only while counted in `users`. */
+typedef struct belay_device_guard {
+    unsigned users; /* and BELAY_GUARD_CLOSED, once a kernel has seen an error in `status` */
+    unsigned number;
+    unsigned long long lease_start; /* on the GPU's clock */
+    unsigned long long polled_at;
+    const int *status; /* a belay_status, in pinned host memory */
+    belay_device_board *board;
+    belay_device_queue *queue;
+    char *slots; /* the ring's data, in pinned host memory */
+    unsigned long long unused[9];
+} belay_device_guard;
+
+/* The meaning of belay_device_window's `opaque`. */
+enum {
+    BELAY_OPAQUE_GUARD,
+    BELAY_OPAQUE_COUNTERS, /* a row for each sender */
+    BELAY_OPAQUE_TIMEOUT   /* in nanoseconds */
+};
+
+/* A row has cache lines of its own, since a GPU writes some rows and the host others. */
+#define BELAY_ROW_LENGTH(signals) (((signals) + 15) / 16 * 16)
+
+#endif
