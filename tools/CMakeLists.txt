@@ -10,9 +10,10 @@ if(BELAY_HAS_CUDA)
   target_link_libraries(belay_tool_parts PUBLIC CUDA::cudart_static)
 endif()
 
-add_library(belay_tool_commands OBJECT main.c info.c run.c run_keeper.c run_relay.c
+add_library(belay_tool_commands OBJECT main.c info.c run.c run_environment.c run_keeper.c
+            run_members.c run_relay.c run_request.c run_respawn.c run_signals.c
             perf.c perf_graph.c perf_plan.c perf_report.c)
-target_link_libraries(belay_tool_commands PUBLIC belay_tool_parts)
+target_link_libraries(belay_tool_commands PUBLIC belay_tool_parts ${CMAKE_DL_LIBS})
 
 add_executable(belay_tool)
 set_target_properties(belay_tool PROPERTIES OUTPUT_NAME belay)

@@ -29,6 +29,12 @@ int cli_usage_error(void)
     return EXIT_USAGE;
 }
 
+bool is_variable_set(const char *variable)
+{
+    const char *value = getenv(variable);
+    return value && value[strspn(value, " \t\r\n")];
+}
+
 bool set_number_variable(const char *variable, int number)
 {
     char text[16];

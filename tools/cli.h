@@ -17,6 +17,8 @@ void cli_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Points to --help and gives EXIT_USAGE. */
 int cli_usage_error(void);
 
+/* A blank one is not. */
+bool is_variable_set(const char *variable);
 bool set_number_variable(const char *variable, int number);
 /* On the monotonic clock, which all processes of a machine share. */
 double seconds_now(void);

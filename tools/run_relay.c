@@ -97,10 +97,15 @@ void relay_pump(relay *stream)
     } while (waiting >= 0);
 }
 
-void relay_close(relay *stream)
+void relay_end_line(relay *stream)
 {
     if (stream->length)
         end_line(stream, NULL, 0);
+}
+
+void relay_close(relay *stream)
+{
+    relay_end_line(stream);
     if (stream->from >= 0)
         close(stream->from);
     free(stream->line);

@@ -19,5 +19,7 @@ typedef struct relay {
 
 /* Passes on what the pipe holds now. At its end, or if nobody reads `to`, closes the relay. */
 void relay_pump(relay *stream);
+/* Passes on the start of a line whose end will never come. */
+void relay_end_line(relay *stream);
 /* Ends an unfinished line and closes the pipe. May be called again. */
 void relay_close(relay *stream);

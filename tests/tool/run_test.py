@@ -2,13 +2,16 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
+import sys
 import time
 from functools import partial
 from pathlib import Path
 
-from support import BELAY, PATIENCE, Process, ToolTest, Word, main
+from run_support import NAP, RunTest, all_gone, state_of
+from support import BELAY, BUILD, PATIENCE, Word, main
 
 # Each rank leaves a child, and a daemon in another session, then prints: keeper, rank, those two.
 FAMILY = """
@@ -16,38 +19,40 @@ sleep 600 & child=$!
 daemon=$(setsid sh -c 'sleep 600 >/dev/null 2>&1 & echo $!')
 echo $PPID $$ $child $daemon
 """
-NAP = "while :; do sleep 0.05; done"
-
-
-def state_of(pid: int) -> str:
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
-    except (FileNotFoundError, ProcessLookupError):
-        return "X"
-
-
-def all_gone(pids: list[int]) -> bool:
-    return all(state_of(pid) in "XZ" for pid in pids)
-
-
-class RunTest(ToolTest):
-    def job(self, ranks: int, script: str, *flags: Word, **variables: Word) -> Process:
-        return self.start(BELAY, "run", "-n", ranks, *flags, "--", "sh", "-c", script, **variables)
-
-    def started(self, ranks: int, script: str) -> tuple[Process, list[int]]:
-        """Waits for a line from each rank, and gives the numbers in those lines."""
-        job = self.job(ranks, script, "--no-prefix")
-        self.wait_until(lambda: job.stdout.count("\n") >= ranks)
-        return job, [int(word) for word in job.stdout.split()]
-
-    def lines(self, job: Process) -> list[str]:
-        return sorted(self.expect(0, job).stdout.splitlines())
 
 
 class Environment(RunTest):
     def test_each_rank_learns_its_place(self) -> None:
         job = self.job(3, "echo $BELAY_RANK $BELAY_SIZE $LOCAL_RANK $LOCAL_WORLD_SIZE")
         self.assertEqual(self.lines(job), ["[0] 0 3 0 3", "[1] 1 3 1 3", "[2] 2 3 2 3"])
+
+    def test_each_rank_gets_the_variables_of_torchrun(self) -> None:
+        script = "echo $RANK $WORLD_SIZE $GROUP_RANK $GROUP_WORLD_SIZE $ROLE_RANK $ROLE_WORLD_SIZE"
+        job = self.job(2, script, "--nodes", 3, "--node-rank", 2, "--root", "localhost:5000")
+        self.assertEqual(self.lines(job), ["[4] 4 6 2 3 4 6", "[5] 5 6 2 3 5 6"])
+
+    def test_rank_0_can_open_the_store_of_torch(self) -> None:
+        script = """if True:
+            import os, socket
+            address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+            assert os.environ["BELAY_ROOT"] != "%s:%d" % address
+            with socket.create_server(address), socket.create_connection(address):
+                print(address[0])"""
+        result = self.call(BELAY, "run", sys.executable, "-c", script)
+        self.assertEqual(result.stdout, "[0] 127.0.0.1\n")
+
+    def test_machines_agree_on_the_store(self) -> None:
+        script, node = "echo $MASTER_ADDR $MASTER_PORT", ("--nodes", 2, "--node-rank", 1)
+        for root, store in ((" localhost:29400 ", "localhost 29500"), ("[::1]:65500", "::1 65400")):
+            for job in (
+                self.job(1, script, *node, "--root", root),
+                self.job(1, script, *node, BELAY_ROOT=root),
+            ):
+                self.assertEqual(self.lines(job), [f"[1] {store}"])
+
+    def test_the_users_own_store_is_kept(self) -> None:
+        job = self.job(1, "echo $MASTER_ADDR $MASTER_PORT", MASTER_ADDR="::1", MASTER_PORT=1234)
+        self.assertEqual(self.lines(job), ["[0] ::1 1234"])
 
     def test_a_job_shares_a_root_and_a_new_secret(self) -> None:
         script = "echo $BELAY_ROOT $BELAY_SECRET"
@@ -85,6 +90,39 @@ class Environment(RunTest):
         for command in (["ls", "/proc/self/fd"], ["grep", "SigBlk", "/proc/self/status"]):
             launched = self.call(BELAY, "run", "--no-prefix", *command)
             self.assertEqual(launched.stdout, self.call(*command).stdout)
+
+
+class DropIn(RunTest):
+    def copy_tree(self, name: str) -> Path:
+        """The layout of an installed tree, and of a wheel. Gives the drop-in's path in it."""
+        tree = self.folder / name
+        (tree / "lib/belay/nccl").mkdir(parents=True)
+        (tree / "bin").mkdir()
+        shutil.copy(BUILD / "lib/libbelay.so.0", tree / "lib")
+        self.belay = shutil.copy(BELAY, tree / "bin")
+        return tree.resolve() / "lib/belay/nccl/libnccl.so.2"
+
+    def test_the_one_beside_the_tool_is_loaded_with_the_users_own(self) -> None:
+        for name in ("plain", "with space"):
+            drop_in = self.copy_tree(name)
+            self.call("cc", "-shared", "-x", "c", "/dev/null", "-o", drop_in)
+            maps = self.call(self.belay, "run", "--nccl", "cat", "/proc/self/maps").stdout
+            self.assertIn(str(drop_in), maps)
+            plain = self.call(self.belay, "run", "cat", "/proc/self/maps").stdout
+            self.assertNotIn("libnccl", plain)
+
+        own = self.call(
+            *(self.belay, "run", "--nccl", "printenv", "LD_PRELOAD"),
+            LD_PRELOAD="libm.so.6",
+            ASAN_OPTIONS="verify_asan_link_order=0",
+        )
+        self.assertEqual(own.stdout, "[0] libm.so.6:libnccl.so.2\n")
+
+    def test_without_one_nothing_starts(self) -> None:
+        self.copy_tree("bare")
+        result = self.expect(125, self.start(self.belay, "run", "--nccl", "echo", "started"))
+        self.assertRegex(result.stderr, "--nccl: .*/bare/.*libnccl.so.2: No such file")
+        self.assertEqual(result.stdout, "")
 
 
 class Output(RunTest):
@@ -226,6 +264,8 @@ class Refusals(RunTest):
             ("--root", ("--nodes", 2, "--node-rank", 0)),
             ("--root", ("--root", "")),
             ("--root", ("--root", "localhost:port")),
+            ("--root", ("--join",)),
+            ('--max-respawns: "-1"', ("--max-respawns", -1)),
             ("not below --nodes 2", ("--nodes", 2, "--node-rank", 2, *root)),
             ("not below --nodes 1", ("--node-rank", 1)),
             ("too many ranks", ("-n", 64, "--nodes", 65536, "--node-rank", 0, *root)),
