@@ -64,6 +64,7 @@ set_property(TEST unit.collectives unit.detector unit.executor unit.reduce unit.
              sim.link_chaos sim.link_timing APPEND PROPERTY LABELS one_thread)
 belay_test_folder(api LIBRARIES belay_scenarios belay)
 belay_test_folder(fault_inject LIBRARIES belay_scenarios belay EXCEPT "network|shortage")
+belay_test_folder(soak LIBRARIES belay_scenarios belay)
 
 belay_test_program(fault_inject fault_inject/shortage_test.c belay_harness belay_internals)
 foreach(name malloc calloc realloc aligned_alloc strdup mmap ftruncate memfd_create eventfd socket
