@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "util/feed.h"
 #include "util/log.h"
 
 void abort_init(abort_scope *scope)
@@ -53,6 +54,7 @@ bool abort_fail(abort_scope *scope, belay_status cause, int rank, const char *fo
          * must find the failure. */
         atomic_store(&scope->failure, &scope->record);
         halt_parts(scope);
+        feed_line("failed %s", scope->message);
     }
     pthread_mutex_unlock(&scope->lock);
     return is_first;

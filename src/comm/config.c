@@ -10,6 +10,7 @@
 #include "comm/options.h"
 #include "comm/secret_file.h"
 #include "transport/digest.h"
+#include "util/feed.h"
 #include "util/refusal.h"
 
 struct belay_config {
@@ -204,6 +205,8 @@ belay_status settings_resolve(const belay_config *config, settings *resolved)
             status = refuse(BELAY_ERR_INVALID, "rank: %d is not below size, which is %d", all.rank,
                             all.size);
     }
+    if (status == BELAY_OK)
+        status = feed_open(all.feed);
     /* Last, so that a refused create makes no file. */
     if (status == BELAY_OK)
         status = resolve_secret(config, &all);

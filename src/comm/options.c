@@ -340,6 +340,9 @@ static const option table[OPTION_COUNT] = {
     [OPTION_LOG] = {"log", "BELAY_LOG", "warn",
                     "What the process writes to stderr: off, error, warn, info or debug",
                     TYPE(log)},
+    [OPTION_FEED] = {"feed", "BELAY_FEED", "none",
+                     "A pipe to which the process reports progress and faults; belay chaos sets it",
+                     TYPE(text), TEXT_FIELD(feed, 0), .is_worked_out = true},
 };
 
 belay_status option_find(const char *name, option_id *id)

@@ -28,6 +28,7 @@ typedef enum option_id {
     OPTION_ON_FAILURE,
     OPTION_SPLIT_FAILURE,
     OPTION_LOG,
+    OPTION_FEED,
     OPTION_COUNT
 } option_id;
 

@@ -31,6 +31,7 @@ typedef struct settings {
     nanos rail_timeout;
     int max_in_flight;
     log_level log;
+    char feed[256];
 } settings;
 
 /* config may be NULL. A refusal names the option, or the variable that it came from. */

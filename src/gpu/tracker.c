@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "util/feed.h"
 #include "util/refusal.h"
 #include "util/thread.h"
 
@@ -218,6 +219,8 @@ static void follow_replays(tracker *tracker, nanos now)
         uint32_t started = read_word(&cell_of(each)->started);
         int32_t newer = (int32_t)(started - (each->run + (uint32_t)latest->number));
         if (newer > 0 || (newer == 0 && !each->has_started)) {
+            if (feed_is_on() && !abort_is_halted(tracker->scope))
+                feed_progress();
             each->has_started = true;
             latest->number += (uint32_t)newer;
             latest->since = tracker->changed_at = now;

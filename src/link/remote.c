@@ -8,7 +8,10 @@
 #include <time.h>
 
 #include "util/fd.h"
+#include "util/feed.h"
 #include "util/log.h"
+
+#define FEED_TRAFFIC_EVERY (250 * MILLISECOND)
 
 static const nic *nic_of(const remote *r, int rank, int index)
 {
@@ -95,6 +98,8 @@ static void announce(remote *r, int index, bool is_lost, const char *reason)
                  plan->rank, name, peer.text, up, r->rail_count);
     log_clean(message);
     log_line(LOG_WARN, "%s", message);
+    feed_line("%s %s %s %s", is_lost ? "lost" : "back", name, peer_nic(r, &r->rails[index])->name,
+              message);
 
     belay_rail_event event = {.peer = r->peer,
                               .rail = index,
@@ -242,8 +247,22 @@ void remote_note_nics(remote *r, bool are_own, unsigned went_down, unsigned came
 
 /* ---- For other threads ---- */
 
+static void feed_traffic(remote *r, nanos now)
+{
+    for (int i = 0; i < r->rail_count; i++) {
+        uint64_t sent = counter_get(&r->counters[i].bytes_sent);
+        if (sent == r->fed[i].bytes || now < r->fed[i].next_at)
+            continue;
+        r->fed[i].bytes = sent;
+        r->fed[i].next_at = now + FEED_TRAFFIC_EVERY;
+        feed_line("sent %s %s", own_nic(r, &r->rails[i])->name, peer_nic(r, &r->rails[i])->name);
+    }
+}
+
 void remote_publish(remote *r, nanos now)
 {
+    if (feed_is_on())
+        feed_traffic(r, now);
     bool is_flushed = r->has_left || r->link->unarrived == 0 ||
                       (r->context->is_flushing && peer_link_is_flushed(r->link, now));
     atomic_store_explicit(&r->is_unflushed, !is_flushed, memory_order_release);

@@ -26,6 +26,10 @@ typedef struct remote {
     int route_of[RAILS_MAX];
     peer_link *link; /* NULL until its first use */
     bool has_left;
+    struct {
+        uint64_t bytes;
+        nanos next_at;
+    } fed[RAILS_MAX]; /* what the feed has been told */
 
     /* Any thread. */
     rail_counters counters[RAILS_MAX];

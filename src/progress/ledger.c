@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "progress/token.h"
+#include "util/feed.h"
 #include "util/refusal.h"
 
 /* A signature that another thread may read while it is being replaced. */
@@ -233,6 +234,8 @@ void ledger_finish(ledger *ledger, const posted_op *op, nanos now)
     if (was_head)
         start_clock(ledger, queue, now);
     count_finished(ledger, done);
+    if (feed_is_on())
+        feed_progress();
     end_token(ledger, done, BELAY_OK);
 }
 
