@@ -6,11 +6,8 @@ target_link_libraries(bench_parts PUBLIC belay_tool_parts Threads::Threads)
 add_executable(bench_lifecycle lifecycle.c lifecycle_libraries.c lifecycle_stories.c)
 target_link_libraries(bench_lifecycle PRIVATE bench_parts)
 
-# It makes its hosts and cables with the tests' own code.
-file(GLOB cluster_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/harness/cluster*.c)
-add_executable(bench_failover failover.c failover_pair.c ${cluster_sources})
-target_include_directories(bench_failover PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(bench_failover PRIVATE belay::belay Threads::Threads m)
+add_executable(bench_failover failover.c failover_pair.c)
+target_link_libraries(bench_failover PRIVATE belay_cluster belay::belay Threads::Threads m)
 
 find_package(MPI QUIET COMPONENTS C)
 if(MPI_C_FOUND)

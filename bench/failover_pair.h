@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <sys/types.h>
 
-#include "harness/cluster.h"
+#include "cluster.h"
 
 #define PAIR_RAIL_TIMEOUT_MS 500 /* the default */
 

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #define SIZE_LIMIT 0x1p40
+#define SECONDS_LIMIT 3.6e6
 
 void cli_say(const char *format, ...)
 {
@@ -70,6 +71,37 @@ bool cli_read_int(const char *flag, char *text, int least, int most, int *value)
     }
     *value = (int)number;
     return true;
+}
+
+bool cli_parse_duration(const char *text, double *seconds)
+{
+    static const struct {
+        const char *name;
+        double seconds;
+    } units[] = {{"us", 1e-6}, {"ms", 1e-3}, {"s", 1},   {"sec", 1},
+                 {"m", 60},    {"min", 60},  {"h", 3600}};
+    char *end;
+    double number = strtod(text, &end);
+    char unit[8];
+    char more;
+    if (end == text || !(number >= 0) || sscanf(end, "%7s %c", unit, &more) != 1)
+        return false;
+    for (size_t i = 0; i < COUNT_OF(units); i++) {
+        if (strcasecmp(unit, units[i].name) == 0 && number * units[i].seconds <= SECONDS_LIMIT) {
+            *seconds = number * units[i].seconds;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool cli_read_duration(const char *flag, char *text, double *seconds)
+{
+    if (cli_parse_duration(text, seconds))
+        return true;
+    cli_say("%s: \"%s\" is not a duration with its unit, such as 250ms, 1.5s or 10m", flag,
+            cli_trim(text));
+    return false;
 }
 
 /* 0 if it is no unit. */

@@ -11,6 +11,7 @@
 int run_command(int argc, char **argv);
 int info_command(int argc, char **argv);
 int perf_command(int argc, char **argv);
+int chaos_command(int argc, char **argv);
 
 /* Prints one line to stderr, after the command's name. */
 void cli_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -27,5 +28,8 @@ double seconds_now(void);
 char *cli_trim(char *text);
 /* These say what is wrong, naming the flag, if they return false. */
 bool cli_read_int(const char *flag, char *text, int least, int most, int *value);
+/* "250ms", "1.5 s", "10m", "1h", up to 1000 h. The first says nothing. */
+bool cli_parse_duration(const char *text, double *seconds);
+bool cli_read_duration(const char *flag, char *text, double *seconds);
 /* "8", "1K", "1.5 MiB", "2gb": every unit is a power of 1024. */
 bool cli_read_size(const char *flag, char *text, size_t *bytes);

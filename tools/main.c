@@ -18,6 +18,7 @@ static const struct command {
     {"run", run_command, "start the ranks of a job on this machine"},
     {"info", info_command, "show GPUs, NICs, transports and options"},
     {"perf", perf_command, "time operations and check their results"},
+    {"chaos", chaos_command, "rehearse faults on a program, in a network of its own"},
 };
 
 static void print_help(FILE *to)

@@ -2,6 +2,7 @@
  * signals, reports how each ends, and has those that die replaced. */
 #include "cli.h"
 #include "run_environment.h"
+#include "run_hooks.h"
 #include "run_keeper.h"
 #include "run_relay.h"
 #include "run_respawn.h"
@@ -33,6 +34,8 @@ typedef struct job {
     respawner respawner;
     int status;
 } job;
+
+run_hooks launcher_hooks;
 
 static bool open_streams(job *self)
 {
@@ -100,6 +103,8 @@ static int announce(const job *self, const rank_report *news)
         cli_say("cannot start \"%s\": %s", self->asked->command[0], strerror(news->start_error));
         return news->start_error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
     }
+    if (launcher_hooks.after_end)
+        launcher_hooks.after_end(rank, news->pid, status);
     if (WIFSIGNALED(status)) {
         cli_say("rank %d (pid %d) was killed by signal %d (%s)", rank, news->pid, WTERMSIG(status),
                 strsignal(WTERMSIG(status)));

@@ -1,6 +1,7 @@
 #include "run_keeper.h"
 
 #include "run_environment.h"
+#include "run_hooks.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -65,6 +66,9 @@ static void become_rank(const keeper_plan *plan, const keeper_order *order, pid_
         return;
     if (!environment_set_for_rank(plan->asked, local_rank, order->respawn) ||
         !members_set_variable(&plan->members, local_rank))
+        return;
+
+    if (launcher_hooks.before_start && !launcher_hooks.before_start(rank))
         return;
 
     /* A shell script starts its background jobs with these two ignored. */

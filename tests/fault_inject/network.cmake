@@ -1,9 +1,6 @@
 # The network faults. The cases in network/ are written once and linked into a program for each
 # medium: TCP, GPU buffers over TCP, and verbs.
 
-add_library(belay_cluster STATIC harness/cluster.c harness/cluster_netlink.c)
-target_include_directories(belay_cluster PUBLIC .)
-
 set(folder ${CMAKE_CURRENT_LIST_DIR}/network)
 add_library(network_common OBJECT ${folder}/drill.c ${folder}/drill_rank.c ${folder}/strike.c
             ${folder}/failover_cases.c ${folder}/outage_cases.c ${folder}/flood_cases.c)

@@ -1,4 +1,4 @@
-#include "harness/cluster_netlink.h"
+#include "cluster_netlink.h"
 
 #include <errno.h>
 #include <net/if.h>

@@ -1,4 +1,4 @@
-#include "harness/cluster.h"
+#include "cluster.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -10,10 +10,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "harness/cluster_netlink.h"
+#include "cluster_netlink.h"
 
 /* The guest's first process makes it, and nothing else does. */
 #define GUEST_SWITCH "/run/netns/softroce-switch"
+
+#define MANAGEMENT_SUBNET 200
 
 /* A network namespace, and sockets that act on it from outside. */
 typedef struct place {
@@ -26,6 +28,8 @@ struct cluster {
     cluster_plan plan;
     place switches;
     place hosts[CLUSTER_HOSTS_MAX];
+    unsigned island;
+    bool is_dropping[CLUSTER_HOSTS_MAX][CLUSTER_RAILS_MAX];
 };
 
 static char problem[200];
@@ -70,6 +74,11 @@ static netlink_address address_on(const cluster *c, int subnet, int host)
     return (netlink_address){AF_INET, 24, {10, (uint8_t)subnet, 0, host + 1}};
 }
 
+cluster_text cluster_management_address(const cluster *c, int host)
+{
+    return cluster_address(c, (cable){host, MANAGEMENT_SUBNET});
+}
+
 cluster_text cluster_address(const cluster *c, cable at)
 {
     netlink_address address = address_on(c, at.rail, at.host);
@@ -112,17 +121,19 @@ bool cluster_set_port(cluster *c, cable at, bool is_up)
                      name.text);
 }
 
-static bool plug_into(cluster *c, cable at, const char *bridge)
+static bool plug_in(cluster *c, cable at)
 {
     cluster_text name = cluster_nic_name(at);
-    return succeeded(netlink_set_bridge(c->switches.route, name.text, bridge), "move the port of",
-                     name.text);
+    cluster_text bridge = numbered(c->island >> at.host & 1 ? "island" : "rail", at.rail);
+    return succeeded(netlink_set_bridge(c->switches.route, name.text,
+                                        c->is_dropping[at.host][at.rail] ? NULL : bridge.text),
+                     "move the port of", name.text);
 }
 
 bool cluster_drop_all(cluster *c, cable at, bool is_dropping)
 {
-    cluster_text bridge = numbered("rail", at.rail);
-    return plug_into(c, at, is_dropping ? NULL : bridge.text);
+    c->is_dropping[at.host][at.rail] = is_dropping;
+    return plug_in(c, at);
 }
 
 bool cluster_drop_inbound(cluster *c, cable at, bool is_dropping)
@@ -162,15 +173,14 @@ bool cluster_queued_bytes(cluster *c, cable at, unsigned *bytes)
 
 bool cluster_partition(cluster *c, unsigned island)
 {
+    c->island = island;
     for (int rail = 0; rail < c->plan.rails; rail++) {
-        cluster_text mainland = numbered("rail", rail);
         cluster_text offshore = numbered("island", rail);
         int error = netlink_add_bridge(c->switches.route, offshore.text);
         if (error != EEXIST && !succeeded(error, "make the bridge", offshore.text))
             return false;
         for (int host = 0; host < c->plan.hosts; host++)
-            if (!plug_into(c, (cable){host, rail},
-                           island >> host & 1 ? offshore.text : mainland.text))
+            if (!plug_in(c, (cable){host, rail}))
                 return false;
     }
     return true;
@@ -245,6 +255,11 @@ bool cluster_enter(const cluster *c, int host)
     return call_succeeded(setns(c->hosts[host].namespace, CLONE_NEWNET), "enter", "a host");
 }
 
+int cluster_namespace(const cluster *c, int host)
+{
+    return c->hosts[host].namespace;
+}
+
 /* ---- Building ---- */
 
 /* `index` differs from any at the switches: with one index at both ends of a cable, the kernel
@@ -279,6 +294,23 @@ static bool build_host(cluster *c, int host)
     return true;
 }
 
+static bool build_management(cluster *c)
+{
+    const char *name = CLUSTER_MANAGEMENT_NIC;
+    int route = c->switches.route;
+    netlink_address own = address_on(c, MANAGEMENT_SUBNET, CLUSTER_HOSTS_MAX);
+    if (!succeeded(netlink_add_bridge(route, name), "make the bridge", name) ||
+        !succeeded(netlink_set_address(route, name, &own, true), "give an address to", name))
+        return false;
+    for (int host = 0; host < c->plan.hosts; host++) {
+        cluster_text port = numbered(name, host);
+        if (!lay_cable(c, host, name, 253, port.text, address_on(c, MANAGEMENT_SUBNET, host)) ||
+            !succeeded(netlink_set_bridge(route, port.text, name), "plug in", port.text))
+            return false;
+    }
+    return true;
+}
+
 static bool build(cluster *c)
 {
     for (int host = 0; host < c->plan.hosts; host++)
@@ -296,7 +328,7 @@ static bool build(cluster *c)
     for (int host = 0; host < c->plan.hosts; host++)
         if (!build_host(c, host))
             return false;
-    return true;
+    return !c->plan.management || build_management(c);
 }
 
 static bool mend(cluster *c, cable at)
@@ -336,8 +368,7 @@ static cluster *open_with(const cluster_plan *plan, bool (*set_up)(cluster *c))
         return NULL;
     }
 
-    c->plan = *plan;
-    c->switches = (place){-1, -1, -1};
+    *c = (cluster){.plan = *plan, .switches = {-1, -1, -1}};
     for (int host = 0; host < CLUSTER_HOSTS_MAX; host++)
         c->hosts[host] = c->switches;
     if (set_up(c))

@@ -1,0 +1,137 @@
+#include "chaos_report.h"
+
+#include <stdio.h>
+#include <sys/wait.h>
+
+/* The feed tells of traffic four times a second. */
+#define IDLE_AFTER 1.0
+
+static fault_text duration_text(const char *sign, double seconds)
+{
+    fault_text words;
+    if (seconds < 10)
+        snprintf(words.text, sizeof words.text, "%s%.0f ms", sign, seconds * 1e3);
+    else
+        snprintf(words.text, sizeof words.text, "%s%.1f s", sign, seconds);
+    return words;
+}
+
+static fault_text delay_text(const timeline_entry *entry, double time, const char *otherwise)
+{
+    fault_text words;
+    snprintf(words.text, sizeof words.text, "%s", otherwise);
+    return time ? duration_text("+", time - entry->struck) : words;
+}
+
+/* Says why the fault may have proved nothing, and gives whether it did. */
+static bool print_doubt(const timeline *history, const timeline_entry *entry)
+{
+    fault_text target = fault_target_name(&history->shape, &entry->blow.target);
+    bool is_on_network = (CABLE_FAULTS | 1U << FAULT_PARTITION) >> entry->blow.kind & 1;
+    double idle_for = entry->struck - entry->last_traffic;
+    if (entry->hit_nobody)
+        printf("%11s%s was not running\n", "", target.text);
+    else if (is_on_network && !entry->last_traffic)
+        printf("%11s%s carried no traffic before this fault\n", "", target.text);
+    else if (is_on_network && idle_for > IDLE_AFTER)
+        printf("%11s%s carried no traffic in the %.1f s before this fault\n", "", target.text,
+               idle_for);
+    else
+        return false;
+    return true;
+}
+
+static void print_entry(const timeline *history, const timeline_entry *entry, double start)
+{
+    bool is_restore = entry->blow.kind == FAULT_RESTORE;
+    fault_text name;
+    snprintf(name.text, sizeof name.text, "%s %s", fault_kind_name(entry->blow.kind),
+             fault_target_name(&history->shape, &entry->blow.target).text);
+    bool can_resume = entry->detected && !is_restore;
+    printf("%8.3fs  %-24s %10s %10s %14s\n", entry->struck - start, name.text,
+           delay_text(entry, entry->detected, is_restore ? "-" : "no").text,
+           can_resume ? delay_text(entry, entry->resumed, "never").text : "-",
+           entry->longest_stall && (entry->resumed || !can_resume)
+               ? duration_text("", entry->longest_stall).text
+               : "-");
+    if (entry->detected)
+        printf("%11s%s\n", "", entry->first_word);
+}
+
+/* The ranks that a fault put out of the job. A partition may cost either side. */
+static uint64_t find_casualties(const timeline *history, uint64_t failed)
+{
+    uint64_t casualties = 0;
+    for (int i = 0; i < history->count; i++) {
+        const timeline_entry *entry = &history->entries[i];
+        uint64_t side = entry->blow.target.ranks;
+        if (!entry->failed_a_communicator || entry->blow.kind == FAULT_KILL)
+            continue;
+        bool other_side_lost = entry->blow.kind == FAULT_PARTITION && !(failed & side);
+        casualties |= other_side_lost ? ~side : side;
+    }
+    return casualties;
+}
+
+static void print_failure(const rehearsal_outcome *outcome, uint64_t failed)
+{
+    int rank = __builtin_ctzll(failed);
+    int status = outcome->wait_statuses[rank];
+    int others = __builtin_popcountll(failed) - 1;
+    if (outcome->is_mpirun)
+        printf("mpirun");
+    else
+        printf("rank %d", rank);
+    if (WIFSIGNALED(status))
+        printf(" was killed by signal %d", WTERMSIG(status));
+    else
+        printf(" exited with status %d", WEXITSTATUS(status));
+    if (others)
+        printf(", and %d more failed", others);
+}
+
+static bool print_verdict(const timeline *history, const rehearsal_outcome *outcome)
+{
+    uint64_t failed = outcome->failed;
+    if (!outcome->is_mpirun)
+        failed &= ~find_casualties(history, failed);
+    bool has_survived = !outcome->timed_out && !failed && outcome->succeeded;
+    printf("Verdict: %s: ", has_survived ? "survived" : "failed");
+    if (outcome->timed_out)
+        printf("the program was still running when its time was up");
+    else if (failed)
+        print_failure(outcome, failed);
+    else if (!outcome->succeeded)
+        printf("no rank was left to finish");
+    else if (outcome->is_mpirun)
+        printf("mpirun exited with status 0");
+    else
+        printf("%d of %d ranks exited with status 0", __builtin_popcountll(outcome->succeeded),
+               history->shape.ranks);
+    return has_survived;
+}
+
+bool report_rehearsal(const timeline *history, const rehearsal_outcome *outcome)
+{
+    int doubts = 0;
+    printf("\n%9s  %-24s %10s %10s %14s\n", "time", "fault", "detected", "resumed",
+           "longest stall");
+    if (history->longest_calm_stall)
+        printf("%9s  %-24s %10s %10s %14s\n", "", "none yet", "", "",
+               duration_text("", history->longest_calm_stall).text);
+    for (int i = 0; i < history->count; i++) {
+        print_entry(history, &history->entries[i], outcome->start);
+        doubts += print_doubt(history, &history->entries[i]);
+    }
+    printf("\n");
+
+    bool has_survived = print_verdict(history, outcome);
+    if (!history->first_operation)
+        printf("; it finished no Belay operation");
+    if (doubts)
+        printf("; %d of the faults hit nothing that was in use", doubts);
+    if (history->count < outcome->planned)
+        printf("; it ended before the last %d of the faults", outcome->planned - history->count);
+    printf("\n");
+    return has_survived;
+}

@@ -1,0 +1,192 @@
+#include "chaos_timeline.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* How many faults back an event may have its cause. */
+#define MEMORY 64
+
+static bool is_on_cables(const timeline_entry *entry)
+{
+    return CABLE_FAULTS >> entry->blow.kind & 1;
+}
+
+static bool has_cable(const fault_target *target, cable at)
+{
+    return target->hosts >> at.host & target->rails >> at.rail & 1;
+}
+
+timeline_entry *timeline_add_fault(timeline *self, const fault *blow, double now)
+{
+    timeline_entry *entry = &self->entries[self->count++];
+    *entry = (timeline_entry){.blow = *blow, .struck = now};
+    for (int host = 0; host < self->shape.hosts; host++)
+        for (int rail = 0; rail < self->shape.rails; rail++)
+            if (has_cable(&blow->target, (cable){host, rail}))
+                entry->last_traffic = fmax(entry->last_traffic, self->last_traffic[host][rail]);
+    return entry;
+}
+
+/* Steps back from `later`, or from the end if that is NULL, through the faults struck by then. */
+static timeline_entry *earlier(const timeline *self, const timeline_entry *later, double time)
+{
+    int index = later ? (int)(later - self->entries) : self->count;
+    while (--index >= 0 && index >= self->count - MEMORY)
+        if (self->entries[index].struck <= time && !self->entries[index].hit_nobody)
+            return &self->entries[index];
+    return NULL;
+}
+
+static void detect(timeline_entry *entry, double time, const char *message)
+{
+    if (entry->detected)
+        return;
+    entry->detected = time;
+    snprintf(entry->first_word, sizeof entry->first_word, "%s", message);
+}
+
+/* ---- Rails ---- */
+
+static bool find_cable(const timeline *self, const char *nic, cable *at)
+{
+    for (at->host = 0; nic && at->host < self->shape.hosts; at->host++)
+        for (at->rail = 0; at->rail < self->shape.rails; at->rail++)
+            if (strcmp(cluster_nic_name(*at).text, nic) == 0)
+                return true;
+    return false;
+}
+
+static void read_rail(timeline *self, double time, const char *kind, char *rest)
+{
+    cable ends[2];
+    if (!find_cable(self, strsep(&rest, " "), &ends[0]) ||
+        !find_cable(self, strsep(&rest, " "), &ends[1]))
+        return;
+    if (strcmp(kind, "sent") == 0) {
+        for (int i = 0; i < 2; i++)
+            self->last_traffic[ends[i].host][ends[i].rail] = time;
+        return;
+    }
+
+    bool is_back = strcmp(kind, "back") == 0;
+    for (timeline_entry *entry = NULL; rest && (entry = earlier(self, entry, time));) {
+        const fault *blow = &entry->blow;
+        bool fits = is_back ? blow->kind == FAULT_RESTORE
+                            : is_on_cables(entry) || blow->kind == FAULT_PARTITION;
+        if (fits && (has_cable(&blow->target, ends[0]) || has_cable(&blow->target, ends[1]))) {
+            detect(entry, time, rest);
+            return;
+        }
+    }
+}
+
+/* ---- Failures ---- */
+
+static bool is_undone(const timeline *self, const timeline_entry *entry, double time)
+{
+    const fault_target *target = &entry->blow.target;
+    for (const timeline_entry *later = NULL; (later = earlier(self, later, time)) != entry;)
+        if (later->blow.kind == FAULT_RESTORE && later->blow.target.ranks & target->ranks)
+            return entry->blow.kind != FAULT_KILL;
+    return false;
+}
+
+/* A verdict on silence comes long after its cause, and other faults may lie between. */
+static timeline_entry *find_culprit(const timeline *self, double time)
+{
+    timeline_entry *latest = NULL;
+    for (timeline_entry *entry = NULL; (entry = earlier(self, entry, time));) {
+        if (entry->blow.kind == FAULT_RESTORE)
+            continue;
+        if (entry->blow.target.ranks && !entry->failed_a_communicator &&
+            !is_undone(self, entry, time))
+            return entry;
+        latest = latest ? latest : entry;
+    }
+    return latest;
+}
+
+static void read_failure(timeline *self, timeline_process *from, double time, const char *message)
+{
+    /* The ranks of a communicator pass one message round. */
+    if (strncmp(message, self->last_failure, sizeof self->last_failure - 1) != 0) {
+        snprintf(self->last_failure, sizeof self->last_failure, "%s", message);
+        self->last_culprit = find_culprit(self, time);
+    }
+    timeline_entry *culprit = self->last_culprit;
+    from->failed_by = culprit;
+    if (!culprit || culprit->failed_a_communicator)
+        return;
+    culprit->failed_a_communicator = true;
+    culprit->resumed = 0;
+    detect(culprit, time, message);
+    snprintf(culprit->first_word, sizeof culprit->first_word, "%s", message);
+}
+
+/* ---- Operations ---- */
+
+/* A stall belongs to the faults that came during it, or else to the last one before it. */
+static void note_stall(timeline *self, double from, double to)
+{
+    bool is_placed = false;
+    for (timeline_entry *entry = NULL; (entry = earlier(self, entry, to));) {
+        if (entry->blow.kind == FAULT_RESTORE)
+            continue;
+        if (is_placed && entry->struck <= from)
+            return;
+        entry->longest_stall = fmax(entry->longest_stall, to - from);
+        is_placed = true;
+    }
+    if (!is_placed)
+        self->longest_calm_stall = fmax(self->longest_calm_stall, to - from);
+}
+
+static void read_operation(timeline *self, timeline_process *from, double time)
+{
+    double before = from->last_operation;
+    from->last_operation = time;
+    if (!self->first_operation)
+        self->first_operation = time;
+    if (from->failed_by)
+        from->failed_by->resumed = fmax(from->failed_by->resumed, time);
+    from->failed_by = NULL;
+    if (!before)
+        return;
+
+    note_stall(self, before, time);
+    for (timeline_entry *entry = NULL; (entry = earlier(self, entry, time));)
+        if (!entry->failed_a_communicator && before < entry->detected && entry->detected <= time)
+            entry->resumed = fmax(entry->resumed, time);
+}
+
+static timeline_process *find_process(timeline *self, long pid)
+{
+    timeline_process *stalest = self->processes;
+    for (timeline_process *each = stalest; each < self->processes + TIMELINE_PROCESSES; each++) {
+        if (each->pid == pid)
+            return each;
+        stalest = each->last_seen < stalest->last_seen ? each : stalest;
+    }
+    *stalest = (timeline_process){.pid = pid};
+    return stalest;
+}
+
+void timeline_read(timeline *self, char *line)
+{
+    double time = (double)strtoll(line, &line, 10) * 1e-9;
+    long pid = strtol(line, &line, 10);
+    if (time <= 0 || pid <= 0 || *line++ != ' ')
+        return;
+
+    timeline_process *from = find_process(self, pid);
+    from->last_seen = time;
+    const char *kind = strsep(&line, " ");
+    if (strcmp(kind, "ok") == 0)
+        read_operation(self, from, time);
+    else if (strcmp(kind, "failed") == 0 && line)
+        read_failure(self, from, time, line);
+    else if (!strcmp(kind, "sent") || !strcmp(kind, "lost") || !strcmp(kind, "back"))
+        read_rail(self, time, kind, line);
+}

@@ -1,0 +1,43 @@
+/* Works out what each fault did to the job, from the lines of the ranks' feed. No I/O and no clock
+ * of its own; times are seconds on the monotonic clock, and 0 means never. */
+#pragma once
+
+#include "cluster.h"
+#include "fault.h"
+
+#define TIMELINE_PROCESSES 256
+
+typedef struct timeline_entry {
+    fault blow;
+    double struck;
+    bool hit_nobody;     /* its ranks were not running */
+    double last_traffic; /* on its cables, before it */
+    double detected;
+    double resumed;
+    double longest_stall;
+    bool failed_a_communicator;
+    char first_word[256]; /* what Belay said on detecting it */
+} timeline_entry;
+
+typedef struct timeline_process {
+    long pid;
+    double last_seen;
+    double last_operation;
+    timeline_entry *failed_by; /* until its next operation */
+} timeline_process;
+
+typedef struct timeline {
+    layout shape;
+    timeline_entry *entries; /* the caller's, with room for every fault */
+    int count;
+    double first_operation;
+    double longest_calm_stall; /* before the first fault */
+    double last_traffic[CLUSTER_HOSTS_MAX][CLUSTER_RAILS_MAX];
+    char last_failure[256];
+    timeline_entry *last_culprit;
+    timeline_process processes[TIMELINE_PROCESSES];
+} timeline;
+
+timeline_entry *timeline_add_fault(timeline *self, const fault *blow, double now);
+/* A line without its end. One that makes no sense is ignored. */
+void timeline_read(timeline *self, char *line);

@@ -1,0 +1,14 @@
+/* For a command that is built on `belay run`: set these before calling run_command. Either may be
+ * NULL. */
+#pragma once
+
+#include <stdbool.h>
+
+typedef struct run_hooks {
+    /* In the rank's process, just before its program runs. False, with errno, stops it. */
+    bool (*before_start)(int rank);
+    /* In the launcher. */
+    void (*after_end)(int rank, int pid, int wait_status);
+} run_hooks;
+
+extern run_hooks launcher_hooks;
