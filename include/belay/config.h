@@ -29,6 +29,8 @@ typedef struct belay_unique_id {
 
 /* Makes an id for one communicator. The calling process must go on to create a rank of it. */
 belay_status belay_unique_id_new(belay_unique_id *id);
+/* The same, at the `rails` and `ports` of that config, which may be NULL. */
+belay_status belay_unique_id_new_with(const belay_config *config, belay_unique_id *id);
 /* Takes the place of the options `root` and `secret`. */
 belay_status belay_config_set_unique_id(belay_config *config, const belay_unique_id *id);
 

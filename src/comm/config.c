@@ -294,12 +294,18 @@ void belay_config_free(belay_config *config)
 
 belay_status belay_unique_id_new(belay_unique_id *id)
 {
+    return belay_unique_id_new_with(NULL, id);
+}
+
+belay_status belay_unique_id_new_with(const belay_config *config, belay_unique_id *id)
+{
     if (!id)
         return refuse(BELAY_ERR_INVALID, "id is NULL");
+    config = config ? config : &empty_config;
     settings some = {0};
-    belay_status status = resolve(&empty_config, OPTION_RAILS, &some);
+    belay_status status = resolve(config, OPTION_RAILS, &some);
     if (status == BELAY_OK)
-        status = resolve(&empty_config, OPTION_PORTS, &some);
+        status = resolve(config, OPTION_PORTS, &some);
     return status == BELAY_OK
                ? unique_id_make(NULL, some.rails, some.first_port, some.last_port, id)
                : status;
