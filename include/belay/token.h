@@ -26,6 +26,8 @@ typedef uint64_t belay_token;
 #define BELAY_ON_STREAM 1u
 /* With BELAY_ON_STREAM: opts.scalar is device memory, read when the operation runs. */
 #define BELAY_SCALAR_ON_DEVICE 2u
+/* With BELAY_AVG: integers are summed in their own type, and wrap, before they are divided. */
+#define BELAY_AVG_WRAPS 4u
 
 typedef struct belay_opts {
     size_t size; /* sizeof(belay_opts), so that it can grow; BELAY_OPTS fills it in */

@@ -29,6 +29,7 @@ typedef struct reduction {
     unsigned source_count;      /* 1 to REDUCE_PORTS_MAX */
     unsigned destination_count; /* likewise */
     unsigned ranks;             /* what an average divides by */
+    bool wraps;                 /* an average of integers cuts its sum to the element first */
     /* Wide buffers hold accumulators, as in schedule.h. */
     uint64_t wide_sources; /* a bit for each */
     bool has_wide_destinations;

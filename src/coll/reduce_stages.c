@@ -122,6 +122,8 @@ static void reduce_floats(const reduce_kernels *kernels, const tile *t)
             deliver(t, totals);                                                                    \
             return;                                                                                \
         }                                                                                          \
+        for (size_t i = 0; t->job->wraps && i < t->count; i++)                                     \
+            totals[i] = (sum)(element)totals[i];                                                   \
         for (size_t i = 0; i < t->count; i++)                                                      \
             results[i] = (element)(totals[i] / (sum)t->job->ranks);                                \
         deliver(t, results);                                                                       \

@@ -192,6 +192,7 @@ static void combine(const runner *self, const schedule_move *move, const schedul
         .source_count = move->sources,
         .destination_count = move->destinations,
         .ranks = (unsigned)self->host->size,
+        .wraps = self->op->signature.wraps,
         .has_wide_destinations = to[0].is_wide,
         .streams = self->streams && to[0].place == PORT_OUTPUT,
     };

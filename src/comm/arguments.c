@@ -73,6 +73,16 @@ static belay_status check_scalar(const belay_opts *opts, posted_op *op)
     return BELAY_OK;
 }
 
+static belay_status check_wrapping(const belay_opts *opts, op_signature *signature)
+{
+    if (!(opts->flags & BELAY_AVG_WRAPS))
+        return BELAY_OK;
+    if (signature->redop != BELAY_AVG)
+        return refuse(BELAY_ERR_INVALID, "opts.flags: BELAY_AVG_WRAPS needs BELAY_AVG");
+    signature->wraps = !dtype_is_float(signature->dtype);
+    return BELAY_OK;
+}
+
 static belay_status check_buffer(const char *name, const void *buffer, size_t bytes,
                                  const op_signature *signature)
 {
@@ -306,6 +316,8 @@ belay_status arguments_check(const op_arguments *given, const belay_opts *opts, 
     belay_status status = check_signature(given, size, &op->signature);
     if (status == BELAY_OK)
         status = check_scalar(opts, op);
+    if (status == BELAY_OK)
+        status = check_wrapping(opts, &op->signature);
     if (status != BELAY_OK)
         return status;
     if (given->kind == OP_ALLTOALLV)

@@ -58,8 +58,8 @@ static belay_status check_and_issue(belay_comm *comm, const op_arguments *given,
 {
     belay_opts opts;
     posted_op op;
-    belay_status status =
-        call_read_opts(given_opts, BELAY_ON_STREAM | BELAY_SCALAR_ON_DEVICE, &opts);
+    belay_status status = call_read_opts(
+        given_opts, BELAY_ON_STREAM | BELAY_SCALAR_ON_DEVICE | BELAY_AVG_WRAPS, &opts);
     /* Until then, a split's child does not know its rank and size. */
     if (status == BELAY_OK)
         status = comm_check_created(comm);

@@ -60,6 +60,7 @@ template <class W> __device__ __noinline__ W divide(W sum, W divisor)
 struct reduction {
     int redop;
     int ranks;
+    bool wraps;
 
     /* 2^-k in util/dtype.h. */
     __device__ float average_scale() const
@@ -67,6 +68,11 @@ struct reduction {
         return __int_as_float((127 - (32 - __clz(ranks - 1))) << 23);
     }
 };
+
+__device__ inline reduction reduction_of(const op_signature &signature, int ranks)
+{
+    return {int(signature.redop), ranks, signature.wraps != 0};
+}
 
 /* The running result for the elements of one vector. */
 template <belay_dtype Type, int Op> struct accumulator {
@@ -140,6 +146,14 @@ template <belay_dtype Type, int Op> struct accumulator {
             add_as<BELAY_SUM>(other);
     }
 
+    __device__ static wide dividend(reduction rule, wide sum)
+    {
+        if constexpr (is_float)
+            return sum;
+        else
+            return rule.wraps ? wide(stored(sum)) : sum;
+    }
+
     __device__ uint4 finish(reduction rule)
     {
         if constexpr (is_float || Op == BELAY_AVG) {
@@ -147,7 +161,7 @@ template <belay_dtype Type, int Op> struct accumulator {
             if (redop_of(rule) == BELAY_AVG && divisor != wide(1)) {
 #pragma unroll
                 for (int i = 0; i < count; i++)
-                    values[i] = divide(values[i], divisor);
+                    values[i] = divide(dividend(rule, values[i]), divisor);
             }
         }
         return narrow();

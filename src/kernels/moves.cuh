@@ -211,7 +211,7 @@ __device__ inline void copy_whole(const bound_move &move)
 
 template <class Total> __device__ inline void reduce_whole(const bound_move &move)
 {
-    const reduction rule{int(move.work().signature.redop), header().context.size};
+    const reduction rule = reduction_of(move.work().signature, header().context.size);
     each_batch<32 / Total::count>(move.begin, move.end, [&](auto data, uint32_t at) {
         auto next = data;
         Total totals[data.unroll];
@@ -287,7 +287,7 @@ __device__ inline Total load_any(const bound_move &move, reduction rule, uint32_
 
 template <class Total> __device__ __noinline__ void reduce_any(const bound_move move)
 {
-    const reduction rule{int(move.work().signature.redop), header().context.size};
+    const reduction rule = reduction_of(move.work().signature, header().context.size);
     const uint32_t sources = move.move().sources;
     const bool stays_wide = move.port(sources).is_wide;
 #pragma unroll 1

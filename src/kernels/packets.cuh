@@ -256,7 +256,7 @@ __device__ inline bool reduce_slice(const packet_round &round, uint32_t tile, sl
     /* Ranks whose packets are loaded together, so that their latencies overlap. */
     constexpr int batch = sizeof(typename Total::stored) == 4 ? 4 : 3;
     const int rank = round.context.rank;
-    const reduction rule{int(round.work.signature.redop), round.context.size};
+    const reduction rule = reduction_of(round.work.signature, round.context.size);
     Total totals[3];
 #pragma unroll 1
     for (int first = 0; first < rule.ranks; first += batch) {
@@ -296,7 +296,7 @@ template <class Total>
 __device__ __noinline__ uint4 reduce_vector(const packet_round round, uint32_t tile, int index,
                                             uint4 own)
 {
-    const reduction rule{int(round.work.signature.redop), round.context.size};
+    const reduction rule = reduction_of(round.work.signature, round.context.size);
     Total total = {};
 #pragma unroll 1
     for (int rank = 0; rank < rule.ranks; rank++) {

@@ -72,7 +72,7 @@ static void append_details(signature_text *out, const op_signature *signature)
     if (signature->kind == OP_ALLTOALLV && signature->count)
         append(out, "%" PRIu64 " for this pair, ", signature->count);
     if (signature_has_redop(signature))
-        append(out, "%s, ", redop_name(signature->redop));
+        append(out, "%s%s, ", signature->wraps ? "wrapping " : "", redop_name(signature->redop));
     if (signature_has_root(signature))
         append(out, "root %d, ", signature->root);
     append(out, "%s)", signature->on_stream ? "on a stream" : "on the host");

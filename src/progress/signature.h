@@ -31,7 +31,8 @@ typedef struct op_signature {
     uint32_t root : 16; /* or the peer */
     uint32_t kind : 5;
     uint32_t dtype : 5;
-    uint32_t redop : 4;
+    uint32_t redop : 3;
+    uint32_t wraps : 1; /* BELAY_AVG_WRAPS */
     uint32_t on_stream : 1;
     uint32_t is_captured : 1;
 } op_signature;

@@ -175,6 +175,28 @@ static void reduce_known_numbers(job_rank *self)
     expect(least[0] == 100 && least[1] == -128);
 }
 
+static void average_with_and_without_wrapping(job_rank *self)
+{
+    const int8_t bytes[] = {100, -100, 7};
+    int8_t exact[3];
+    int8_t wrapped[3];
+    const belay_opts *wraps = BELAY_OPTS(.flags = BELAY_AVG_WRAPS);
+    belay_token token = 0;
+    expect_refused(belay_allreduce(self->comm, bytes, exact, 3, BELAY_I8, BELAY_SUM, wraps, NULL),
+                   BELAY_ERR_INVALID, "needs BELAY_AVG");
+    expect_posted(belay_allreduce(self->comm, bytes, exact, 3, BELAY_I8, BELAY_AVG, NULL, NULL));
+    expect_posted(
+        belay_allreduce(self->comm, bytes, wrapped, 3, BELAY_I8, BELAY_AVG, wraps, &token));
+    expect_ok(token);
+    expect(exact[0] == 100 && exact[1] == -100 && exact[2] == 7);
+    expect(wrapped[0] == 14 && wrapped[1] == -14 && wrapped[2] == 7);
+}
+
+TEST(an_average_of_integers_wraps_only_on_request)
+{
+    job_run(&(job_plan){.hosts = "aba", .run = average_with_and_without_wrapping});
+}
+
 TEST(known_numbers_add_up_and_integers_wrap)
 {
     job_run(&(job_plan){.hosts = "aba", .run = reduce_known_numbers});
