@@ -75,7 +75,7 @@ static bool prepare_mpirun(pid_t launcher)
         {"OMPI_MCA_btl_tcp_if_include", CLUSTER_MANAGEMENT_NIC},
         {"OMPI_MCA_pml", "ob1"},
         {"OMPI_MCA_btl", "self,tcp"},
-        /* Daemons that share a machine crash in this. */
+        /* It shares the topology through a file, and expects one daemon on a machine. */
         {"OMPI_MCA_rtc", "^hwloc"},
     };
     bool is_set =

@@ -7,7 +7,10 @@ add_executable(tool_faulty_belay faulty_allreduce.c)
 target_link_libraries(tool_faulty_belay PRIVATE belay_tool_commands)
 target_link_options(tool_faulty_belay PRIVATE LINKER:--wrap=belay_allreduce)
 
-set(scripts run respawn perf info launchers examples)
+add_executable(tool_steady steady.c)
+target_link_libraries(tool_steady PRIVATE belay_tool_parts)
+
+set(scripts chaos run respawn perf info launchers examples)
 # These two link the library to programs that have no sanitizer.
 if(NOT BELAY_SANITIZE)
   list(APPEND scripts install)

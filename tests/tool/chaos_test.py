@@ -1,0 +1,216 @@
+"""belay chaos: real faults on real programs, its report, and what it leaves behind."""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+from support import BELAY, BUILD, PATIENCE, QUICK_PERF, Process, ToolTest, Word, main
+
+STEADY = BUILD / "bin" / "tool_steady"
+ROW = r"^ +[\d.]+s  {} +(\+\d+ ms|no|-) +(\+\d+ ms|never|-) +(\d+ ms|-)\n(?: {{11}}(.*)\n)?"
+
+
+def is_alive(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(")")[-1].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def milliseconds(cell: str) -> int:
+    return int(cell.split()[0])
+
+
+class Flags(ToolTest):
+    def plan(self, *flags: Word) -> list[str]:
+        return self.call(BELAY, "chaos", "--dry-run", *flags).stdout.split()[1::2]
+
+    def test_help_has_an_example_that_is_accepted(self) -> None:
+        example = self.call(BELAY, "chaos", "--help").stdout.split("Example:")[1].split()
+        self.assertEqual(self.plan(*example[2:]), ["5.000s:pull:host1/rail0", "9.000s:kill:rank2"])
+
+    def test_faults_are_put_in_order_however_they_are_spelt(self) -> None:
+        written = ["1m:KILL:Rank 2", " 1.5 S : Black-Hole : HOST1 / rail1 : 250ms\r\n"]
+        written += ["2s:partition:host0+host2", "2s:restore:all", "0s:flap:rail1", "3s:stop:host1"]
+        self.assertEqual(
+            self.plan("--hosts", 3, *(f"--at={each}" for each in written)),
+            [
+                "0.000s:flap:rail1",
+                "1.500s:blackhole:host1/rail1",
+                "1.750s:restore:host1/rail1",
+                "2.000s:partition:host0,host2",
+                "2.000s:restore:all",
+                "3.000s:stop:host1",
+                "60.000s:kill:rank2",
+            ],
+        )
+
+    def test_a_seed_repeats_random_faults_and_their_list_is_accepted(self) -> None:
+        kinds = "pull,blackhole,flap,partition,kill,stop"
+        flags: list[Word] = ["-n", 4, "--random", 60, "--kinds", kinds]
+        first = self.call(BELAY, "chaos", "--dry-run", *flags)
+        drawn = first.stdout.split()[1::2]
+        seed = int(first.stderr.split("--seed")[1])
+        self.assertEqual(self.plan(*flags, "--seed", seed), drawn)
+        self.assertNotEqual(self.plan(*flags, "--seed", seed + 1), drawn)
+        self.assertEqual(self.plan("-n", 4, *first.stdout.split()), drawn)
+        used = {fault.split(":")[1] for fault in self.plan(*flags, "--seed", 1)}
+        self.assertEqual(used, {*kinds.split(","), "restore"})
+
+    def test_a_mistake_is_named_and_starts_nothing(self) -> None:
+        for words, *flags in [
+            ("TIME:FAULT:TARGET", "--at=5s:pull"),
+            ("with its unit", "--at=5:pull:host1"),
+            ("with its unit", "--at=-1s:pull:host1"),
+            ("with its unit", "--at=1s:pull:host1:1s:1s"),
+            ('no fault "cut"', "--at=5s:cut:host1"),
+            ("host0 to host1", "--at=5s:pull:host2/rail0"),
+            ("rail0 to rail1", "--at=5s:pull:host1/rail2"),
+            ("rank0 to rank1", "--at=5s:kill:2"),
+            ("takes cables", "--at=5s:pull:1"),
+            ("takes a rank", "--at=5s:kill:rail0"),
+            ("one side", "--at=5s:partition:host0,host1"),
+            ("takes no duration", "--at=5s:kill:1:1s"),
+            ("longer than", "--at=5s:kill:" + "0" * 200),
+            ("needs --random", "--seed=1"),
+            ("restored anyway", "--random=1", "--kinds=restore"),
+            ("two hosts", "--random=1", "--kinds=partition", "--hosts=1"),
+            ("cannot fill", "-n2", "--hosts=3"),
+            ("mpirun's", "--mpirun", "--at=1s:kill:1"),
+        ]:
+            self.expect_refusal(words, "chaos", *flags, "--", "echo", "started")
+        self.expect_refusal("no program", "chaos")
+
+
+class Rehearsals(ToolTest):
+    def setUp(self) -> None:
+        super().setUp()
+        probe = self.start(BELAY, "chaos", "-n", 1, "true").finish()
+        self.require("user namespaces" not in probe.stderr, "the right to make namespaces")
+
+    def chaos(self, flags: str, *program: Word, **variables: Word) -> Process:
+        return self.start(BELAY, "chaos", *flags.split(), "--", *program, **variables)
+
+    def row(self, report: str, fault: str) -> tuple[str, ...]:
+        """Detected, resumed, longest stall, and the line below."""
+        found = re.search(ROW.format(fault), report, re.MULTILINE)
+        assert found, report
+        return found.groups()
+
+    def test_each_fault_of_a_cable_is_detected_and_survived(self) -> None:
+        flags = "--rails 4 --from-first-op --at .3s:pull:host1/rail0:.1s"
+        flags += " --at .5s:blackhole:host0/rail1 --at 1.5s:flap:rail2"
+        job = self.chaos(flags, STEADY, 2.2, BELAY_RAIL_TIMEOUT="300ms")
+        report = self.expect(0, job).stdout
+        self.assertIn("n1r0 went down", self.row(report, "pull host1/rail0")[3])
+        self.assertIn("r0 to rank", self.row(report, "restore host1/rail0")[3])
+        self.assertIn("r2 went down", self.row(report, "flap rail2")[3])
+        detected, resumed, stall, word = self.row(report, "blackhole host0/rail1")
+        self.assertIn("r1 to rank", word)
+        self.assertGreaterEqual(milliseconds(resumed), milliseconds(detected))
+        self.assertGreaterEqual(milliseconds(stall), 290)
+        self.assertIn("Verdict: survived: 2 of 2 ranks exited with status 0", report)
+
+    def test_a_program_that_ends_on_a_kill_has_failed(self) -> None:
+        job = self.chaos("-n 4 --from-first-op --at 50ms:kill:2 --at 1h:kill:1", STEADY, PATIENCE)
+        report = self.expect(1, job).stdout
+        _, resumed, _, word = self.row(report, "kill rank2")
+        self.assertEqual(resumed, "never")
+        self.assertRegex(word, r"rank 2 \(host1, pid \d+\) died")
+        self.assertIn("Verdict: failed: rank 0 exited with status 1, and 2 more failed", report)
+        self.assertIn("it ended before the last 1 of the faults", report)
+
+    def test_a_short_stop_and_a_short_partition_are_stalls(self) -> None:
+        flags = "--from-first-op --at 50ms:stop:1:200ms --at 400ms:partition:host1:200ms"
+        report = self.expect(0, self.chaos(flags, STEADY, 1)).stdout
+        self.assertGreaterEqual(milliseconds(self.row(report, "stop rank1")[2]), 100)
+        self.assertGreaterEqual(milliseconds(self.row(report, "partition host1")[2]), 100)
+
+    def test_a_rank_that_stays_stopped_is_ended_with_the_rest(self) -> None:
+        job = self.chaos("--from-first-op --at 0s:stop:1", STEADY, 60, BELAY_PEER_TIMEOUT="1s")
+        self.assertIn("silent", self.row(self.expect(1, job).stdout, "stop rank1")[3])
+
+    def test_it_says_that_a_pulled_rail_carried_no_traffic(self) -> None:
+        flags = "--from-first-op --at 50ms:pull:host1/rail0 --at 50ms:pull:host1/rail1:10ms"
+        job = self.chaos(flags, "sh", "-c", f"BELAY_RAILS=n${{BELAY_RANK}}r1 exec '{STEADY}' 0.5")
+        report = self.expect(0, job).stdout
+        self.assertIn("host1/rail0 carried no traffic", report)
+        self.assertNotIn("host1/rail1 carried no traffic", report)
+        self.assertIn("1 of the faults hit nothing that was in use", report)
+
+    def test_random_faults_are_survived(self) -> None:
+        job = self.chaos("--from-first-op --random 5 --every 100ms --seed 3", STEADY, 1)
+        self.assertEqual(self.expect(0, job).stdout.count("s  restore host"), 5)
+
+    def test_a_hang_is_ended_and_reported(self) -> None:
+        job = self.chaos("--timeout 200ms", "sh", "-c", "trap '' TERM; sleep 1000")
+        self.assertIn("failed: the program was still running", self.expect(1, job).stdout)
+
+    def test_a_missing_program_gives_no_verdict(self) -> None:
+        self.assertEqual(self.expect(127, self.chaos("", "no-such-program")).stdout, "")
+
+    def test_ranks_see_only_their_host_and_nothing_outlives_a_kill(self) -> None:
+        before = socket.if_nameindex()
+        script = (
+            "sleep 1000 & echo $BELAY_HOST $$ $! $(tail -n+3 /proc/net/dev | cut -d: -f1); wait"
+        )
+        job = self.chaos("-n 3 --rails 1 --no-prefix --at 0s:stop:2:1h", "sh", "-c", script)
+        self.wait_until(lambda: job.stdout.count("host0") == 2 and "stop" in job.stderr)
+        lines = [line.split() for line in job.stdout.splitlines()]
+        for host, _, _, *nics in lines:
+            self.assertEqual(sorted(nics), ["lo", "mgmt", f"n{host[-1]}r0"])
+        self.assertEqual(socket.if_nameindex(), before)
+
+        pids = [int(pid) for line in lines for pid in line[1:3]]
+        family = [job.child.pid]
+        for pid in family:
+            for children in Path(f"/proc/{pid}/task").glob("*/children"):
+                family += map(int, children.read_text().split())
+        job.child.kill()
+        self.wait_until(lambda: not any(map(is_alive, pids + family)))
+
+    def test_an_interrupt_still_gives_the_report(self) -> None:
+        job = self.chaos("--at 0s:pull:host0", "sleep", 1000)
+        self.wait_until(lambda: "pull" in job.stderr)
+        os.killpg(job.child.pid, signal.SIGINT)
+        self.assertIn("killed by signal 2", self.expect(1, job).stdout)
+
+    def test_it_needs_no_root(self) -> None:
+        if os.geteuid() != 0:
+            self.skipTest("every other case has run without root")
+        self.folder.chmod(0o755)
+        for name in ("bin", "lib"):
+            (self.folder / name).mkdir()
+        shutil.copy(BUILD / "lib" / "libbelay.so.0", self.folder / "lib")
+        tool, steady = (shutil.copy(each, self.folder / "bin") for each in (BELAY, STEADY))
+        result = subprocess.run(
+            [tool, "chaos", "--from-first-op", "--at=.1s:pull:host1/rail0", "--", steady, "0.5"],
+            env=self.environment,
+            user=65534,
+            group=65534,
+            extra_groups=[],
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+            check=False,
+        )
+        if "cannot make a user namespace" in result.stderr:
+            self.skipTest("user namespaces are not allowed")
+        self.assertEqual(result.returncode, 0, result.stderr)
+        self.assertIn("went down", self.row(result.stdout, "pull host1/rail0")[3])
+
+    def test_mpirun_starts_the_ranks_on_their_hosts(self) -> None:
+        self.require(shutil.which("mpirun"), "mpirun")
+        script = 'echo $OMPI_COMM_WORLD_RANK $(uname -n) $BELAY_RAILS >&2; exec "$@"'
+        job = self.chaos("-n 3 --rails 1 --mpirun", "sh", "-c", script, "-", BELAY, *QUICK_PERF)
+        result = self.expect(0, job)
+        self.expect_checked_job(3, result.stdout.splitlines()[0])
+        for line in ("0 host0 n0r0", "1 host0 n0r0", "2 host1 n1r0"):
+            self.assertIn(line, result.stderr.splitlines())
+
+
+main()
