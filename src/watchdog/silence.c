@@ -85,7 +85,7 @@ static bool has_answered_since(const rumour *of, nanos since)
 }
 
 /* One doubt a beat about each rank is enough, whoever raises it. */
-static void doubt(gossip *gossip, int rank, nanos now)
+void silence_doubt(gossip *gossip, int rank, nanos now)
 {
     const rumour *of = &gossip->rumours[rank];
     if (was_doubted_within(of, silence_beat(gossip->peer_timeout), now))
@@ -101,23 +101,23 @@ static bool is_in_doubt(const gossip *gossip, int rank, nanos now)
     return was_doubted_within(&gossip->rumours[rank], gossip->peer_timeout / 3, now);
 }
 
-static bool is_known_alive(const gossip *gossip, int rank, nanos now)
+bool silence_is_known_alive(const gossip *gossip, int rank, nanos now)
 {
     return has_answered_since(&gossip->rumours[rank], now - gossip->peer_timeout / 2);
 }
 
 /* A founding contact that has yet to speak is still in create, which has a deadline of its own. */
-static bool owes_beats(const gossip *gossip, const contact *peer)
+bool silence_owes_beats(const gossip *gossip, const contact *peer)
 {
     return gossip_is_present(gossip, peer->rank) && (peer->is_heard || !peer->is_founding);
 }
 
-static bool is_cut_off(const gossip *gossip, nanos now)
+bool silence_is_cut_off(const gossip *gossip, nanos now)
 {
     int missed = 0;
     for (int i = 0; i < gossip->contact_count; i++) {
         const contact *peer = &gossip->contacts[i];
-        if (!owes_beats(gossip, peer))
+        if (!silence_owes_beats(gossip, peer))
             continue;
         if (now - peer->heard_at < gossip->peer_timeout / 2)
             return false;
@@ -141,7 +141,7 @@ static void blame_highest_cut(gossip *gossip, int peer, const char *tried, nanos
 {
     int own = gossip->roster->rank;
     for (int rank = gossip->roster->size - 1; rank > own && rank > peer; rank--) {
-        if (is_in_doubt(gossip, rank, now) && is_known_alive(gossip, rank, now)) {
+        if (is_in_doubt(gossip, rank, now) && silence_is_known_alive(gossip, rank, now)) {
             silence_blame_cut(gossip, gossip->rumours[rank].doubter, rank, "", now);
             return;
         }
@@ -153,7 +153,7 @@ static void blame_lowest_silent(gossip *gossip, int peer, nanos now)
 {
     const roster *roster = gossip->roster;
     duration_text timeout = clock_describe(gossip->peer_timeout);
-    if (is_cut_off(gossip, now)) {
+    if (silence_is_cut_off(gossip, now)) {
         gossip_blame(gossip, now, BELAY_ERR_PEER_SILENT, roster->rank,
                      "%s is cut off: it has heard none of its peers for %s%s",
                      roster_describe(roster, roster->rank).text, timeout.text,
@@ -162,7 +162,8 @@ static void blame_lowest_silent(gossip *gossip, int peer, nanos now)
     }
 
     int rank = 0;
-    while (rank < peer && (!is_in_doubt(gossip, rank, now) || is_known_alive(gossip, rank, now)))
+    while (rank < peer &&
+           (!is_in_doubt(gossip, rank, now) || silence_is_known_alive(gossip, rank, now)))
         rank++;
     gossip_blame(gossip, now, BELAY_ERR_PEER_SILENT, rank,
                  "%s has been silent for %s%s: it is stopped, hung or cut off",
@@ -182,7 +183,7 @@ static nanos judge_unreachable(const silence *silence, gossip *gossip, nanos now
     else if (now >= limit)
         blame_lowest_silent(gossip, peer, now);
     else
-        doubt(gossip, peer, now);
+        silence_doubt(gossip, peer, now);
     return limit;
 }
 
@@ -191,16 +192,16 @@ nanos silence_judge(silence *silence, gossip *gossip, nanos now)
     nanos next = judge_unreachable(silence, gossip, now);
     for (int i = 0; i < gossip->contact_count && gossip_may_judge(gossip); i++) {
         const contact *peer = &gossip->contacts[i];
-        if (!owes_beats(gossip, peer))
+        if (!silence_owes_beats(gossip, peer))
             continue;
 
         nanos limit = peer->heard_at + gossip->peer_timeout;
-        if (now >= limit && is_known_alive(gossip, peer->rank, now))
+        if (now >= limit && silence_is_known_alive(gossip, peer->rank, now))
             blame_highest_cut(gossip, peer->rank, "", now);
         else if (now >= limit)
             blame_lowest_silent(gossip, peer->rank, now);
         else if (now >= limit - gossip->peer_timeout / 2)
-            doubt(gossip, peer->rank, now);
+            silence_doubt(gossip, peer->rank, now);
         next = nanos_min(next, limit);
     }
     return next;

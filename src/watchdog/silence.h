@@ -30,3 +30,13 @@ void silence_note_unreachable(silence *silence, int peer, const char *tried, nan
 nanos silence_judge(silence *silence, gossip *gossip, nanos now);
 /* The verdict on two live ranks with no rail between them. `tried` may be empty. */
 void silence_blame_cut(gossip *gossip, int one, int other, const char *tried, nanos now);
+
+/* ---- The evidence, for those who go on judging after the verdict ---- */
+
+bool silence_owes_beats(const gossip *gossip, const contact *peer);
+/* Asks for a sign of life by way of the other ranks. */
+void silence_doubt(gossip *gossip, int rank, nanos now);
+/* Has it answered a doubt of late? */
+bool silence_is_known_alive(const gossip *gossip, int rank, nanos now);
+/* Does this rank hear none of several contacts? */
+bool silence_is_cut_off(const gossip *gossip, nanos now);
