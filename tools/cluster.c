@@ -164,6 +164,15 @@ bool cluster_limit_rate(cluster *c, cable at, int megabits_per_second)
     return set_bucket(c, at, (uint32_t)megabits_per_second * 125000, bucket_bytes);
 }
 
+bool cluster_set_address_retry(cluster *c, cable at, int milliseconds)
+{
+    cluster_text name = cluster_nic_name(at);
+    return succeeded(netlink_set_neighbour_retry(c->hosts[at.host].route, name.text,
+                                                 c->plan.ipv6 ? AF_INET6 : AF_INET,
+                                                 (uint64_t)milliseconds),
+                     "set the neighbour timer of", name.text);
+}
+
 bool cluster_queued_bytes(cluster *c, cable at, unsigned *bytes)
 {
     cluster_text name = cluster_nic_name(at);

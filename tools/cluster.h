@@ -75,6 +75,10 @@ bool cluster_drop_large_frames(cluster *c, cable at, bool is_dropping);
 /* The hosts in `island` (bits 1 << host) reach only each other. 0 joins them to the rest again. */
 bool cluster_partition(cluster *c, unsigned island);
 
+/* A NIC whose address request was lost asks again after that long, not after a second. Timeouts far
+ * below the defaults need it, or a mended cable stays silent for longer than they allow. */
+bool cluster_set_address_retry(cluster *c, cable at, int milliseconds);
+
 /* Limits what flows into the host. A change keeps the frames that are queued; 0 drops them and
  * lifts the limit. It and dropping large frames replace each other. */
 bool cluster_limit_rate(cluster *c, cable at, int megabits_per_second);

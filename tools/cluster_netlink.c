@@ -201,6 +201,24 @@ int netlink_set_address(int route, const char *name, const netlink_address *addr
     return error == (is_present ? EEXIST : EADDRNOTAVAIL) ? 0 : error;
 }
 
+int netlink_set_neighbour_retry(int route, const char *name, int family, uint64_t milliseconds)
+{
+    int index = 0;
+    int error = netlink_find(route, name, &index);
+    if (error)
+        return error;
+
+    request r;
+    begin(&r, RTM_SETNEIGHTBL, 0, &(struct ndtmsg){.ndtm_family = (uint8_t)family},
+          sizeof(struct ndtmsg));
+    put_text(&r, NDTA_NAME, family == AF_INET ? "arp_cache" : "ndisc_cache");
+    uint32_t parameters = open_nest(&r, NDTA_PARMS);
+    put(&r, NDTPA_IFINDEX, &index, sizeof index);
+    put(&r, NDTPA_RETRANS_TIME, &milliseconds, sizeof milliseconds);
+    close_nest(&r, parameters);
+    return ask(route, &r);
+}
+
 int netlink_set_bucket(int route, const char *name, uint32_t bytes_per_second,
                        uint32_t bucket_bytes, uint32_t queue_bytes)
 {

@@ -54,7 +54,7 @@ fault_text fault_target_name(const layout *shape, const fault_target *target)
     } else if (!target->ranks) {
         snprintf(name.text, sizeof name.text, "host%d/rail%d", __builtin_ctz(target->hosts),
                  __builtin_ctz(target->rails));
-    } else if (target->hosts != all_of(shape->hosts)) {
+    } else if ((~target->hosts & all_of(shape->hosts))) {
         size_t used = 0;
         for (int host = 0; host < shape->hosts; host++)
             if (target->hosts >> host & 1)
