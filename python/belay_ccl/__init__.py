@@ -25,7 +25,9 @@ from ._errors import (
 )
 from ._native import lib as _lib
 from ._operations import group
+from ._paths import include_dir, kernel_options, library_dir, tool_path
 from ._tokens import Token
+from ._window import Window
 
 __version__: str = _lib.version().decode()
 
@@ -58,7 +60,12 @@ __all__ = [
     "Stats",
     "Token",
     "UnsupportedError",
+    "Window",
     "group",
+    "include_dir",
+    "kernel_options",
+    "library_dir",
     "should_join",
+    "tool_path",
     "unique_id",
 ]

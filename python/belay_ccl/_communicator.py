@@ -16,6 +16,7 @@ from ._errors import BelayError, InvalidError, checked, error_for, failure_of
 from ._native import as_int, as_unsigned, lib, opts_for, text
 from ._operations import Operations
 from ._tokens import Scope, Token, pending, post
+from ._window import Window
 
 # How long posted work may take once the program is leaving.
 LEAVING_SECONDS = 1.0
@@ -124,6 +125,7 @@ class Communicator(Operations):
     """
 
     ready: Token[Communicator]
+    _destroyed: Token[None] | None = None
 
     def __init__(
         self,
@@ -167,6 +169,21 @@ class Communicator(Operations):
         if wait:
             child.ready.wait()
         return None
+
+    def window(
+        self,
+        nbytes: int,
+        signals: int = 1,
+        *,
+        on_device: bool = False,
+        wait: bool = True,
+        timeout: float | None = None,
+    ) -> Window:
+        """A collective: zeroed memory that peers put into. All must ask for as many signals."""
+        window = Window(self, nbytes, signals, on_device, timeout)
+        if wait:
+            window.ready.wait()
+        return window
 
     # ---- Recovery ----
 
@@ -319,7 +336,6 @@ class Communicator(Operations):
         self.device = device
         self._scope = Scope(handle.value or 0)
         self._callbacks: list[object] = []
-        self._destroyed: Token[None] | None = None
         if handle:
             self.ready._scopes = (self._scope, *parents)
             _alive[self._scope] = self

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import operator
 from ctypes import POINTER, c_char, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
@@ -203,12 +204,14 @@ def opts_for(stream: int | None, timeout: float | None) -> Opts | None:
 
 def as_int(value: int, name: str) -> int:
     """ctypes would cut a larger number down to a wrong rank."""
+    value = operator.index(value)
     if not -(2**31) <= value < 2**31:
         raise ValueError(f"{name} is {value}, which is out of range")
     return value
 
 
 def as_unsigned(value: int, name: str) -> int:
+    value = operator.index(value)
     if not 0 <= value < 2**64:
         raise ValueError(f"{name} is {value}; it must be from 0 to 2**64 - 1")
     return value

@@ -26,10 +26,10 @@ from ._errors import InvalidError, checked
 from ._native import OPTS_SIZE, SCALAR_ON_DEVICE, Opts, as_int, lib, opts_for
 from ._tokens import Scope, Token, open_groups, post
 
-_OPERATIONS = frozenset(
-    "allreduce reduce reduce_scatter allgather gather scatter broadcast alltoall alltoallv "  # noqa: SIM905
-    "barrier send recv".split()
-)
+_OPERATIONS = {
+    *("allreduce", "reduce", "reduce_scatter", "allgather", "gather", "scatter", "broadcast"),
+    *("alltoall", "alltoallv", "barrier", "send", "recv"),
+}
 
 
 class Operations:

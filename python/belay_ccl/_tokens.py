@@ -17,7 +17,7 @@ from collections.abc import Callable, Generator
 from ctypes import c_uint64
 from typing import Any, Generic, TypeVar
 
-from ._errors import BelayError, error_for, failure_of, refusal
+from ._errors import BelayError, InvalidError, error_for, failure_of, refusal
 from ._native import FIRST_FAILURE, IN_PROGRESS, OK, Opts, lib
 
 T = TypeVar("T")
@@ -90,9 +90,8 @@ class Token(Generic[T]):
             status = lib.wait(self._cell, slice_ms)
             if status == IN_PROGRESS:
                 continue
-            # The wait itself is refused if the token is in a group that this thread has not ended.
-            if status != OK and lib.test(self._cell) == IN_PROGRESS:
-                raise refusal(status)
+            if status != OK and (not self._cell or lib.test(self._cell) == IN_PROGRESS):
+                raise InvalidError("a group is posted as its block ends: wait after that")
             self._end(status)
         return self._status == OK or self._verdict()
 
@@ -105,7 +104,7 @@ class Token(Generic[T]):
         """Whether it has ended, in whichever way. Never blocks or raises."""
         if self._status != IN_PROGRESS:
             return True
-        if not self._cell:  # another thread is still in the call
+        if not self._cell:  # not posted yet
             return False
         status = lib.test(self._cell)
         if status == IN_PROGRESS:
@@ -129,7 +128,7 @@ class Token(Generic[T]):
     def __await__(self) -> Generator[Any, None, T]:
         """Cancelling the task stops only the waiting."""
         if not self.done():
-            import asyncio  # noqa: PLC0415, slow to import and seldom needed
+            import asyncio  # slow to import and seldom needed
 
             loop = asyncio.get_running_loop()
             ended = asyncio.Event()
@@ -193,8 +192,8 @@ def post(
     pending[token] = keep
     try:
         status = function(*arguments, opts, token._cell)
-    except Exception:
-        if not token._cell:  # an argument of the wrong type
+    except BaseException:
+        if not token._cell:  # an argument of the wrong type, or Ctrl-C before the call
             del pending[token]
         raise
     if status != IN_PROGRESS:
