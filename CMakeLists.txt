@@ -6,6 +6,8 @@ option(BELAY_VERBS "Build the RDMA transport, if libibverbs' headers are found" 
 option(BELAY_BENCH "Build the benchmarks; those against MPI and NCCL if they are found" ON)
 option(BELAY_WERROR "Treat warnings as errors" OFF)
 set(BELAY_SANITIZE "" CACHE STRING "Passed to -fsanitize=, such as address,undefined or thread")
+set(BELAY_KERNEL_IMAGE "" CACHE FILEPATH
+    "The src/kernels.fatbin of another build of the same source, to use instead of compiling it")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
@@ -53,7 +55,10 @@ add_compile_definitions(BELAY_HAS_CUDA=$<BOOL:${BELAY_HAS_CUDA}>
 add_subdirectory(src)
 add_subdirectory(tools)
 include(cmake/install.cmake)
-add_subdirectory(examples)
+if(NOT SKBUILD) # not a wheel
+  include(cmake/package.cmake)
+  add_subdirectory(examples)
+endif()
 if(BELAY_BENCH)
   add_subdirectory(bench)
 endif()

@@ -8,7 +8,15 @@ include(CMakePackageConfigHelpers)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(belay_tool PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 
-install(TARGETS belay EXPORT belay INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+if(SKBUILD)
+  # A wheel would hold a copy of the library for each symbolic link.
+  set_target_properties(belay PROPERTIES VERSION ${PROJECT_VERSION_MAJOR})
+  file(WRITE ${PROJECT_BINARY_DIR}/libbelay.so "INPUT(libbelay.so.${PROJECT_VERSION_MAJOR})\n")
+  install(FILES ${PROJECT_BINARY_DIR}/libbelay.so TYPE LIB)
+  set(links NAMELINK_SKIP)
+endif()
+install(TARGETS belay EXPORT belay LIBRARY ${links}
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS belay_tool)
 install(DIRECTORY include/ TYPE INCLUDE)
 

@@ -28,18 +28,22 @@ target_compile_options(belay_objects PRIVATE -fno-semantic-interposition -ffp-co
 
 # The kernels are one image inside the library, which the driver loads: no CUDA runtime is linked.
 if(BELAY_HAS_CUDA)
-  set(image ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
-  add_custom_command(
-    OUTPUT ${image}
-    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++17 -fmad=false -fatbin --threads 0
-            -gencode=arch=compute_80,code=sm_80
-            -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_90,code=compute_90
-            $<$<BOOL:${BELAY_WERROR}>:-Werror=all-warnings>
-            -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR} -MD -MF ${image}.d
-            -o ${image} ${CMAKE_CURRENT_SOURCE_DIR}/kernels/kernels.cu
-    DEPENDS kernels/kernels.cu
-    DEPFILE ${image}.d
-    COMMAND_EXPAND_LISTS)
+  if(BELAY_KERNEL_IMAGE)
+    set(image ${BELAY_KERNEL_IMAGE})
+  else()
+    set(image ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
+    add_custom_command(
+      OUTPUT ${image}
+      COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++17 -fmad=false -fatbin --threads 0
+              -gencode=arch=compute_80,code=sm_80
+              -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_90,code=compute_90
+              $<$<BOOL:${BELAY_WERROR}>:-Werror=all-warnings>
+              -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR} -MD -MF ${image}.d
+              -o ${image} ${CMAKE_CURRENT_SOURCE_DIR}/kernels/kernels.cu
+      DEPENDS kernels/kernels.cu
+      DEPFILE ${image}.d
+      COMMAND_EXPAND_LISTS)
+  endif()
   set_source_files_properties(gpu/kernel_set.c PROPERTIES OBJECT_DEPENDS ${image}
                               COMPILE_DEFINITIONS BELAY_KERNEL_IMAGE="${image}")
   target_sources(belay_objects PRIVATE ${image})
