@@ -49,11 +49,36 @@ install_build_tools() {
 }
 
 install_test_tools() {
-    local packages=(python3:python3 binutils:nm openmpi-bin:mpirun libopenmpi-dev:mpicc iproute2)
+    local packages=(python3:python3 binutils:nm openmpi-bin:mpirun libopenmpi-dev:mpicc iproute2
+        git:git dpkg-dev file:file)
     if [[ $(uname -m) == x86_64 ]]; then # for the Soft-RoCE guest
         packages+=(qemu-system-x86 busybox-static kmod xz-utils ibverbs-providers)
     fi
     install_missing "${packages[@]}"
+}
+
+# The Python of the linters and of the package's tests. PYTHON_ENV names another environment.
+python_env=$(realpath -m "${PYTHON_ENV:-build-python}")
+TORCH_VERSION=2.12.1
+python_tools=(ruff==0.17.8 mypy==2.5.0 scikit-build-core==1.2.1)
+
+install_python_env() {
+    local wanted="torch==$TORCH_VERSION ${python_tools[*]}" from_pypi=("${python_tools[@]}")
+    [[ $(cat "$python_env/belay-versions" 2>/dev/null) != "$wanted" ]] || return 0
+
+    heading "Installing NumPy, PyTorch and the Python linters in $python_env"
+    if [[ ! -d $python_env ]] && command -v micromamba >/dev/null; then
+        # PyPI's PyTorch brings gigabytes of CUDA libraries; this one does not.
+        micromamba create --quiet --yes --prefix "$python_env" --channel conda-forge \
+            "pytorch-cpu=$TORCH_VERSION" numpy pip || return
+    elif [[ ! -d $python_env/conda-meta ]]; then
+        python3 -c 'import ensurepip' 2>/dev/null || install_missing python3-venv
+        [[ -x $python_env/bin/pip ]] || python3 -m venv "$python_env" || return
+        from_pypi+=("torch==$TORCH_VERSION" numpy "pip>=22.3")
+    fi
+    PIP_ROOT_USER_ACTION=ignore "$python_env/bin/python" -m pip install --quiet \
+        --disable-pip-version-check "${from_pypi[@]}" || return
+    echo "$wanted" >"$python_env/belay-versions"
 }
 
 # configure DIRECTORY [CMAKE_FLAG...]; CMAKE_FLAGS adds more.

@@ -10,18 +10,21 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tests" / "tool"))
 
 from support import BELAY, BUILD, PATIENCE, SOURCE, Process, ToolTest, has_gpu, main
 
-__all__ = ["BELAY", "BUILD", "PATIENCE", "SOURCE", "PackageTest", "has_gpu", "main", "on_ranks"]
+__all__ = ["BELAY", "BUILD", "PATIENCE", "SOURCE", "has_gpu", "main"]
 
 sys.path.insert(0, str(SOURCE / "python"))
 ctypes.CDLL(str(BUILD / "lib" / "libbelay.so.0"))
 
 IS_RANK = "TEST_IS_RANK"
+if IS_RANK not in os.environ:
+    # For the communicators that a case makes itself. A log line would split the case's report.
+    os.environ |= {"BELAY_RAILS": "lo", "BELAY_LOG": "off"}
 
 
 class PackageTest(ToolTest):
@@ -34,6 +37,8 @@ class PackageTest(ToolTest):
             "PYTHONPATH": str(SOURCE / "python"),
             "LD_LIBRARY_PATH": ":".join(filter(None, libraries)),
             "OMP_NUM_THREADS": "1",
+            # Each case has a home of its own, where CuPy would compile everything again.
+            "CUPY_CACHE_DIR": str(BUILD / "cupy-cache"),
         }
 
     def require_module(self, name: str) -> None:
@@ -48,13 +53,34 @@ class PackageTest(ToolTest):
         ]
 
 
+def _skip_file(reason: str) -> NoReturn:
+    print(f"skipped: {reason}")
+    sys.exit(77)
+
+
+def require_numpy() -> None:
+    """In CI it must be there, and the import that follows fails."""
+    if not importlib.util.find_spec("numpy") and not os.environ.get("CI"):
+        _skip_file("numpy is missing")
+
+
+def require_gpu() -> None:
+    if IS_RANK not in os.environ and not has_gpu():
+        _skip_file("there is no GPU")
+    if not importlib.util.find_spec("cupy"):
+        _skip_file("cupy is missing")
+
+
 Case = TypeVar("Case", bound=PackageTest)
 
 
 def on_ranks(
-    count: int, *, ends: dict[int, int] | None = None, **variables: str
+    count: int, *, ends: dict[int, int] | None = None, needs: str = "", **variables: str
 ) -> Callable[[Callable[[Case], None]], Callable[[Case], None]]:
-    """Runs a case's body in each process of a job. `ends` has the exit statuses that are not 0."""
+    """Runs a case's body in each process of a job.
+
+    `ends` has the exit statuses that are not 0, and `needs` names a module.
+    """
 
     def decorate(body: Callable[[Case], None]) -> Callable[[Case], None]:
         @functools.wraps(body)
@@ -62,6 +88,8 @@ def on_ranks(
             if IS_RANK in os.environ:
                 body(self)
                 return
+            if needs:
+                self.require_module(needs)
             name = f"{type(self).__name__}.{body.__name__}"
             ranks = self.start_ranks(count, sys.argv[0], BUILD, name, **variables, **{IS_RANK: "1"})
             statuses = [process.finish().returncode for process in ranks]
