@@ -66,10 +66,14 @@ class Rail:
     failovers: int
 
 
-def unique_id() -> bytes:
-    """Where the ranks of one communicator meet, and their secret. This process must be a rank."""
+def unique_id(**options: Option) -> bytes:
+    """Where the ranks of one communicator meet, and their secret. This process must be a rank.
+
+    The options `rails` and `ports` say where it listens.
+    """
     buffer = ctypes.create_string_buffer(_native.UNIQUE_ID_BYTES)
-    checked(lib.unique_id_new(buffer))
+    with _config(options) as config:
+        checked(lib.unique_id_new_with(config, buffer))
     return buffer.raw
 
 

@@ -100,7 +100,7 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "config_get": (_P, c_char_p, c_char_p, _SIZE),
     "config_set_unique_id": (_P, c_char_p),
     "config_free": (_P,),
-    "unique_id_new": (c_char_p,),
+    "unique_id_new_with": (_P, c_char_p),
     "should_join": (_P,),
     "comm_create": (_P, _OUT, *_POSTS),
     "comm_join": (_P, _OUT, *_POSTS),

@@ -4,9 +4,11 @@ They use the package in this source tree, and the library in that build.
 """
 
 import ctypes
+import faulthandler
 import functools
 import importlib.util
 import os
+import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -86,6 +88,9 @@ def on_ranks(
         @functools.wraps(body)
         def case(self: Case) -> None:
             if IS_RANK in os.environ:
+                # A rank that hangs says where, and ends.
+                faulthandler.register(signal.SIGALRM, chain=True)
+                signal.alarm(PATIENCE - 5)
                 body(self)
                 return
             if needs:

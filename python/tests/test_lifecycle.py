@@ -17,7 +17,7 @@ from belay_ccl import Communicator
 
 class Creating(PackageTest):
     def test_ranks_meet_by_a_unique_id(self) -> None:
-        meeting = belay_ccl.unique_id()
+        meeting = belay_ccl.unique_id(rails="lo")
         first = Communicator(unique_id=meeting, rank=0, size=2, rails=["lo"], wait=False)
         self.assertFalse(first.ready.test())
         with first, Communicator(unique_id=meeting, rank=1, size=2, rails="lo", gpu_p2p=False) as b:
