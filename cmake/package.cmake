@@ -9,8 +9,9 @@ set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_NAME belay-ccl)
 set(CPACK_PACKAGE_CONTACT "The Belay project")
 set(CPACK_PACKAGE_DESCRIPTION
-    "Collective communication on GPU and host buffers that does not hang: the library
-and its headers, the belay tool, a drop-in for NCCL and the Python package.")
+    "Collective communication on GPU and host buffers that does not hang: the
+library and its headers, the belay tool, a drop-in for NCCL and the Python
+package.")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libs)
@@ -20,8 +21,5 @@ if(BELAY_HAS_VERBS)
   # Loaded at run time, so dpkg-shlibdeps does not see it.
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libibverbs1, ibverbs-providers")
 endif()
-
-file(WRITE ${PROJECT_BINARY_DIR}/debian/triggers "activate-noawait ldconfig\n")
-set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/debian/triggers)
 
 include(CPack)

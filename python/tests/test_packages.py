@@ -133,7 +133,7 @@ class Packages(PackageTest):
             self.assertIn(needed, depends)
         self.assertNotRegex(depends, "cuda|nvidia|verbs|nccl")
         self.call("dpkg-checkbuilddeps", "-I", "-d", depends, "/dev/null")
-        self.assertIn("ldconfig", self.call("dpkg-deb", "--info", deb, "triggers").stdout)
+        self.assertIn("ldconfig", self.call("dpkg-deb", "--info", deb, "postinst").stdout)
 
 
 main()
