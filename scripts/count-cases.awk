@@ -1,7 +1,7 @@
 # Reads CTest's LastTest.log files. Lists the cases that were skipped or failed, and ends with the
-# totals. A case prints "ok NAME (TIME)" in C, and "NAME (WHERE) ... ok" in Python. A program that
-# fails without naming a case counts as one failure. -v least_failures=N is for what failed outside
-# the tests, such as a build.
+# totals. A case prints "ok NAME (TIME)" in C, and "NAME (WHERE) ... ok" in Python, where a docstring
+# or a warning may split the line. A program that fails without naming a case counts as one failure.
+# -v least_failures=N is for what failed outside the tests, such as a build.
 
 function note_skip(reason) {
     skipped++
@@ -20,7 +20,7 @@ FNR == 1 { build = FILENAME; sub(/\/Testing\/.*/, "", build) }
 /^[0-9]+\/[0-9]+ Testing: / { program = $3; has_failed = 0; why = "" }
 
 /^skipped: / { why = substr($0, 10) }
-/^ok   [a-z0-9_]+ \(/ || /^test_.* \.\.\. ok$/ { passed++; why = "" }
+/^ok   [a-z0-9_]+ \(/ || /^([^ ].* \.\.\. )?ok$/ { passed++; why = "" }
 /^skip [a-z0-9_]+ \(/ { note_skip(why); why = "" }
 /^test_.* \.\.\. skipped / { sub(/.* \.\.\. skipped ./, ""); sub(/.$/, ""); note_skip($0) }
 /^FAIL [a-z0-9_]+ \(/ || /^(FAIL|ERROR): test_/ { note_failure(" " $2) }
