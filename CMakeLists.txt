@@ -53,6 +53,7 @@ add_compile_definitions(BELAY_HAS_CUDA=$<BOOL:${BELAY_HAS_CUDA}>
                         BELAY_HAS_VERBS=$<BOOL:${BELAY_HAS_VERBS}>)
 
 add_subdirectory(src)
+add_subdirectory(src/nccl)
 add_subdirectory(tools)
 include(cmake/install.cmake)
 if(NOT SKBUILD) # not a wheel

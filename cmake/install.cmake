@@ -18,6 +18,7 @@ endif()
 install(TARGETS belay EXPORT belay LIBRARY ${links}
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS belay_tool)
+install(TARGETS belay_nccl LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/belay/nccl NAMELINK_SKIP)
 install(DIRECTORY include/ TYPE INCLUDE)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/belay)

@@ -1,6 +1,7 @@
 # belay is the shared library. belay_internals is the same code as an archive, for tests.
 
 file(GLOB sources CONFIGURE_DEPENDS */*.c)
+list(FILTER sources EXCLUDE REGEX "/src/nccl/[^/]*$")
 
 # A file named *_absent.c stands in for a part that is not built.
 if(BELAY_HAS_CUDA)

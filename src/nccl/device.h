@@ -1,0 +1,13 @@
+/* All that ties the drop-in to a GPU; the tests link another version, for host memory. Any thread.
+ */
+#pragma once
+
+#include <belay.h>
+
+#include "nccl/abi.h"
+
+/* The calling thread's CUDA device, as cudaGetDevice gives it. */
+int device_current(void);
+ncclResult_t device_choose(belay_config *options, int device);
+/* For work on that stream. */
+belay_opts device_opts(cudaStream_t stream);
