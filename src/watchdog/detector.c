@@ -25,6 +25,7 @@ static contact *hear(gossip *gossip, int rank, nanos now)
         gossip->rumours[rank].presence = PRESENT;
         gossip->port.watch(gossip->port.arg, rank, true);
     }
+    silence_note_word(gossip, peer, now);
     peer->is_heard = true;
     peer->heard_at = now;
     return peer;

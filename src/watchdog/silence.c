@@ -35,11 +35,30 @@ nanos silence_send_beats(gossip *gossip, nanos now)
     return next;
 }
 
+static void allow_a_redial(const gossip *gossip, contact *peer, nanos now)
+{
+    peer->heard_at = nanos_max(peer->heard_at, now - gossip->peer_timeout / 2);
+}
+
+void silence_note_word(gossip *gossip, const contact *from, nanos now)
+{
+    if (now - from->heard_at < gossip->peer_timeout / 2 || !silence_is_cut_off(gossip, now))
+        return;
+    for (int i = 0; i < gossip->contact_count; i++)
+        allow_a_redial(gossip, &gossip->contacts[i], now);
+}
+
 void silence_take_alive(gossip *gossip, int from, const note *note, nanos now)
 {
     rumour *of = &gossip->rumours[note->rank];
     if (note->serial <= of->alive_serial)
         return;
+
+    /* It may be back from an outage, with the direct connection yet to recover. */
+    if (!silence_is_known_alive(gossip, note->rank, now))
+        for (int i = 0; i < gossip->contact_count; i++)
+            if (gossip->contacts[i].rank == note->rank)
+                allow_a_redial(gossip, &gossip->contacts[i], now);
 
     of->alive_serial = note->serial;
     of->alive_at = now;

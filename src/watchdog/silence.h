@@ -22,6 +22,9 @@ nanos silence_beat(nanos peer_timeout);
 void silence_init(silence *silence);
 /* Sends the heartbeats that are due, and says when the next is. */
 nanos silence_send_beats(gossip *gossip, nanos now);
+/* Before a contact is marked as heard. If this rank was cut off, its connections come back one by
+ * one, and it must not blame those behind the slower ones. */
+void silence_note_word(gossip *gossip, const contact *from, nanos now);
 void silence_take_doubt(gossip *gossip, int from, const note *note, nanos now);
 void silence_take_alive(gossip *gossip, int from, const note *note, nanos now);
 /* peer is -1 if the links reach every peer that they need. */
