@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "member/ballot.h"
+#include "watchdog/silence.h"
 
 #define MARGIN_MAX (2 * SECOND)
 #define HURRY_WAIT_MIN (25 * MILLISECOND)
@@ -303,6 +304,15 @@ static bool is_viable(const agreement *self)
     return !self->needs_quorum || quorum_is_met(seen->sets, uncounted, self->size);
 }
 
+/* Those who have decided and left may have been missed before their decision has come. */
+static bool may_yet_learn_decision(agreement *self, nanos now)
+{
+    instance_state *current = &self->current;
+    if (!current->doomed_at)
+        current->doomed_at = now + silence_beat(self->gossip->peer_timeout);
+    return current->accepted_in && now < current->doomed_at;
+}
+
 static nanos pass(agreement *self, nanos now)
 {
     view_review review = view_review_contacts(&self->view, self->gossip, !self->needs_quorum, now);
@@ -311,8 +321,12 @@ static nanos pass(agreement *self, nanos now)
     ballot_follow_view(self);
 
     /* A minority keeps its view to itself, or it would take the majority down with it. */
-    if (review.standing == BELAY_OK && self->view.has_news && !is_viable(self))
+    if (review.standing == BELAY_OK && self->view.has_news && !is_viable(self)) {
+        if (may_yet_learn_decision(self, now))
+            return self->current.doomed_at;
         review.standing = BELAY_ERR_NO_QUORUM;
+    }
+    self->current.doomed_at = 0;
     if (review.standing != BELAY_OK)
         agreement_quit(self, review.standing);
     if (self->standing != BELAY_OK || !self->is_used)
@@ -335,7 +349,7 @@ nanos agreement_tick(agreement *self, nanos now)
         uint32_t number = self->ballot.number;
         next = pass(self, now);
         /* A new contact may be known to be gone, and a new ballot has its own times. */
-        has_more = self->is_used &&
+        has_more = self->is_used && !self->current.doomed_at &&
                    (self->view.has_news || had_news || contacts != self->gossip->contact_count ||
                     number != self->ballot.number);
     }

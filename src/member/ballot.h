@@ -67,6 +67,7 @@ typedef struct instance_state {
     nanos hurry_wait;
     nanos hurry_ends_at;
     nanos answers_due_at; /* 0: from the next tick on */
+    nanos doomed_at;      /* when it quits for want of a quorum; or 0 */
 } instance_state;
 
 struct agreement {
