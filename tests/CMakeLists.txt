@@ -62,6 +62,7 @@ belay_test_folder(sim LIBRARIES belay_check belay_internals)
 # TSan has nothing to find in these, and makes them slow.
 set_property(TEST unit.collectives unit.detector unit.executor unit.reduce unit.schedule
              sim.link_chaos sim.link_timing APPEND PROPERTY LABELS one_thread)
+add_subdirectory(sim/agreement)
 belay_test_folder(api LIBRARIES belay_scenarios belay)
 belay_test_folder(fault_inject LIBRARIES belay_scenarios belay EXCEPT "network|shortage")
 belay_test_folder(soak LIBRARIES belay_scenarios belay)
