@@ -1,0 +1,106 @@
+"""The PyTorch backend and ElasticDataParallel, on CPU tensors.
+
+Importing PyTorch takes seconds, so most cases fork their ranks from this process.
+"""
+
+import importlib
+import multiprocessing
+import os
+import signal
+import sys
+from pathlib import Path
+
+from ranks import PATIENCE, SOURCE, PackageTest, main
+
+KILLED = -signal.SIGKILL
+JOBS = Path(__file__).with_name("torch_jobs.py")
+
+
+class TorchTest(PackageTest):
+    def setUp(self) -> None:
+        super().setUp()
+        self.require_module("torch")
+        self.environment |= {"GLOO_SOCKET_IFNAME": "lo", "BELAY_OP_TIMEOUT": "60s"}
+
+    def fork(self, scenario: str, *ends: int) -> None:
+        """`ends` has the exit status of each rank."""
+
+        def be_rank(rank: int) -> None:
+            for descriptor in (1, 2):
+                os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT), descriptor)
+            os.environ.clear()
+            os.environ.update(self.environment | job, BELAY_RANK=str(rank))
+            jobs.torch.set_num_threads(1)
+            sys.exit(jobs.run_scenarios("cpu", "belay", [scenario]))
+
+        log = self.folder / "output"
+        jobs = importlib.import_module("torch_jobs")
+        for slow_to_import in ("torch._dynamo", scenario.split(".")[0]):
+            importlib.import_module(slow_to_import)
+        job = {"BELAY_SIZE": str(len(ends)), "BELAY_ROOT": f"127.0.0.1:{self.reserve_port()}"}
+        context = multiprocessing.get_context("fork")
+        ranks = [context.Process(target=be_rank, args=[rank]) for rank in range(len(ends))]
+        for process in ranks:
+            process.start()
+            self.addCleanup(process.kill)
+        for process in ranks:
+            process.join(PATIENCE)
+        self.assertEqual(tuple(process.exitcode for process in ranks), ends, log.read_text())
+
+
+class Backend(TorchTest):
+    def test_reductions_equal_gloos(self) -> None:
+        self.fork("torch_collectives.reductions", 0, 0, 0)
+
+    def test_moves_equal_gloos(self) -> None:
+        self.fork("torch_collectives.moves", 0, 0, 0)
+
+    def test_lists_may_have_any_sizes(self) -> None:
+        self.fork("torch_collectives.lists_of_any_sizes", 0, 0, 0)
+
+    def test_premultiplied_sums(self) -> None:
+        self.fork("torch_collectives.premultiplied_sums", 0, 0, 0)
+
+    def test_bool_stays_0_or_1(self) -> None:
+        self.fork("torch_collectives.bool_stays_0_or_1", 0, 0, 0)
+
+    def test_sends_and_receives(self) -> None:
+        self.fork("torch_collectives.sends_and_receives", 0, 0, 0)
+
+    def test_tags_out_of_order_are_an_error(self) -> None:
+        self.fork("torch_collectives.tags_out_of_order_are_an_error", 0, 0)
+
+    def test_new_groups(self) -> None:
+        self.fork("torch_collectives.new_groups", 0, 0, 0)
+
+    def test_objects_futures_coalescing_and_functional_collectives(self) -> None:
+        self.fork("torch_collectives.other_forms", 0, 0, 0)
+
+    def test_bad_calls_are_refused_and_harm_nothing(self) -> None:
+        self.fork("torch_collectives.bad_calls_are_refused_and_harm_nothing", 0, 0)
+
+    def test_ddp_has_gloos_losses(self) -> None:
+        self.fork("torch_training.ddp", 0, 0, 0)
+
+    def test_fsdp2_has_gloos_losses(self) -> None:
+        self.fork("torch_training.fsdp2", 0, 0, 0)
+
+    def test_ddp_names_a_dead_rank_before_the_optimizer(self) -> None:
+        self.fork("torch_training.ddp_raises_when_a_rank_dies", 0, 0, KILLED)
+
+    def test_fsdp2_names_a_rank_that_aborts_before_the_optimizer(self) -> None:
+        self.fork("torch_training.fsdp2_raises_when_a_rank_aborts", 0, 0, 0)
+
+    def test_a_subgroups_failure_names_the_global_rank(self) -> None:
+        self.fork("torch_training.own_allreduce_raises_with_the_global_rank", 0, 0, 0)
+
+    def test_the_example_trains_under_torchrun(self) -> None:
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+        torchrun += ["--master-addr=127.0.0.1", f"--master-port={self.reserve_port()}"]
+        output = self.call(*torchrun, SOURCE / "examples" / "pytorch_ddp.py").stdout
+        losses = [float(line.split()[-1]) for line in output.splitlines()]
+        self.assertLess(losses[-1], losses[0] / 10, output)
+
+
+if __name__ == "__main__":
+    main()
