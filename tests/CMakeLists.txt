@@ -74,12 +74,13 @@ foreach(name malloc calloc realloc aligned_alloc strdup mmap ftruncate memfd_cre
 endforeach()
 
 if(BELAY_HAS_CUDA)
-  belay_test_folder(gpu LIBRARIES belay_scenarios belay)
+  belay_test_folder(gpu LIBRARIES belay_scenarios belay EXCEPT "nccl")
 else()
   add_test(NAME gpu.not_built COMMAND sh -c "echo 'skipped: built without CUDA'; exit 77")
   set_tests_properties(gpu.not_built PROPERTIES SKIP_RETURN_CODE 77 LABELS gpu)
 endif()
 
+add_subdirectory(nccl)
 include(fault_inject/network.cmake OPTIONAL)
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/tool/CMakeLists.txt)
   add_subdirectory(tool)

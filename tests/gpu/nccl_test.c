@@ -1,0 +1,95 @@
+/* The drop-in libnccl.so.2 on a GPU: the cases of tests/nccl, and those that need a stream. */
+#include <string.h>
+
+#include "harness/cuda_check.h"
+#include "nccl/program.h"
+
+const bool medium_is_gpu = true;
+
+void medium_drain(job_rank *self, ncclComm_t comm)
+{
+    (void)comm;
+    expect_stream_drains(self);
+}
+
+/* ---- The held stream ---- */
+
+/* Rank 0 posts a sum, and behind it a stand-in for an optimizer. Rank 1 posts nothing and goes. */
+static void fail_ahead_of_a_consumer(job_rank *self, ncclComm_t comm, trial *t, const buffer *model)
+{
+    expect_sum(self, comm, 1);
+    buffer_fill(model, 0);
+    if (self->rank == 0) {
+        expect_success(post(t, comm, self->opts.stream));
+        expect_cuda(cudaMemsetAsync(model->data, 1, model->bytes, self->opts.stream));
+    }
+    rank_meet(self);
+    if (self->rank == 1)
+        expect_success(ncclCommAbort(comm));
+}
+
+static void hold_until_abort(job_rank *self)
+{
+    static const char *const variables[][2] = {{"NCCL_P2P_USE_CUDA_MEMCPY", "0"},
+                                               {"NCCL_P2P_USE_CUDA_MEMCPY", "1"},
+                                               {"BELAY_GPU_ENGINE", "kernel"}};
+    buffer model = buffer_new(true, 64, 0);
+    for (int turn = 0; turn < 3; turn++) {
+        set_variable(variables[turn][0], variables[turn][1]);
+        ncclComm_t comm = join(self, 1);
+        trial t = sum_for(comm, 1000, 2);
+        fail_ahead_of_a_consumer(self, comm, &t, &model);
+        if (self->rank == 0) {
+            expect_eventually(state_of(comm) == ncclRemoteError);
+            sleep_ms(200);
+            expect(!device_stream_is_idle(self->opts.stream) && buffer_is_filled(&model, 0));
+            expect_success(ncclCommAbort(comm));
+            expect_stream_drains(self);
+            expect(buffer_is_filled(&model, 1));
+        }
+        trial_abandon(&t);
+    }
+    buffer_free(&model);
+}
+
+TEST(nothing_behind_a_failed_collective_runs_until_the_abort)
+{
+    run_program(2, hold_until_abort);
+}
+
+/* ---- Graphs ---- */
+
+static void replay_a_group(job_rank *self)
+{
+    ncclComm_t comm = join(self, 1);
+    void *stream = self->opts.stream;
+    trial sums[] = {sum_for(comm, 1000, 1), sum_for(comm, 100000, 2)};
+    cudaGraph_t graph = NULL;
+    cudaGraphExec_t executable = NULL;
+    expect_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    expect_success(ncclGroupStart());
+    expect_success(post(&sums[0], comm, stream));
+    expect_success(post(&sums[1], comm, stream));
+    expect_success(ncclGroupEnd());
+    expect_cuda(cudaStreamEndCapture(stream, &graph));
+    expect_cuda(cudaGraphInstantiate(&executable, graph, 0));
+
+    for (uint64_t seed = 3; seed < 6; seed++) {
+        trial_refill(&sums[0], seed);
+        trial_refill(&sums[1], seed);
+        expect_cuda(cudaGraphLaunch(executable, stream));
+        expect_stream_drains(self);
+        trial_check(&sums[0]);
+        trial_check(&sums[1]);
+    }
+    finish(self, comm, &sums[0]);
+    finish(self, comm, &sums[1]);
+    expect_cuda(cudaGraphExecDestroy(executable));
+    expect_cuda(cudaGraphDestroy(graph));
+    leave(self, comm);
+}
+
+TEST(a_captured_group_is_right_in_every_replay)
+{
+    run_program(2, replay_a_group);
+}
