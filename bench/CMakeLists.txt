@@ -15,6 +15,12 @@ if(MPI_C_FOUND)
   target_link_libraries(bench_beside_mpi PRIVATE bench_parts MPI::MPI_C)
 endif()
 
+if(BELAY_HAS_CUDA)
+  add_executable(bench_drop_in drop_in.c)
+  target_include_directories(bench_drop_in PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(bench_drop_in PRIVATE bench_parts belay_nccl)
+endif()
+
 # Only NCCL's header is needed: the library is named when the benchmark runs.
 if(BELAY_HAS_CUDA)
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
