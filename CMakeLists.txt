@@ -6,8 +6,8 @@ option(BELAY_VERBS "Build the RDMA transport, if libibverbs' headers are found" 
 option(BELAY_BENCH "Build the benchmarks; those against MPI and NCCL if they are found" ON)
 option(BELAY_WERROR "Treat warnings as errors" OFF)
 set(BELAY_SANITIZE "" CACHE STRING "Passed to -fsanitize=, such as address,undefined or thread")
-set(BELAY_KERNEL_IMAGE "" CACHE FILEPATH
-    "The src/kernels.fatbin of another build of the same source, to use instead of compiling it")
+set(BELAY_KERNEL_IMAGES "" CACHE PATH
+    "The src folder of another build of the same source, whose kernels are then not compiled again")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)

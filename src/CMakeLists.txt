@@ -27,12 +27,18 @@ target_link_libraries(belay_objects PRIVATE belay_dependencies)
 target_compile_definitions(belay_objects PRIVATE BELAY_VERSION="${PROJECT_VERSION}")
 target_compile_options(belay_objects PRIVATE -fno-semantic-interposition -ffp-contract=off)
 
-# The kernels are one image inside the library, which the driver loads: no CUDA runtime is linked.
+# The kernels are images inside the library, which the driver loads: no CUDA runtime is linked.
 if(BELAY_HAS_CUDA)
-  if(BELAY_KERNEL_IMAGE)
-    set(image ${BELAY_KERNEL_IMAGE})
-  else()
-    set(image ${CMAKE_CURRENT_BINARY_DIR}/kernels.fatbin)
+  set(image_folder ${CMAKE_CURRENT_BINARY_DIR})
+  if(BELAY_KERNEL_IMAGES)
+    set(image_folder ${BELAY_KERNEL_IMAGES})
+  endif()
+  foreach(name kernels one_sided)
+    set(image ${image_folder}/${name}.fatbin)
+    list(APPEND images ${image})
+    if(BELAY_KERNEL_IMAGES)
+      continue()
+    endif()
     add_custom_command(
       OUTPUT ${image}
       COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++17 -fmad=false -fatbin --threads 0
@@ -40,14 +46,14 @@ if(BELAY_HAS_CUDA)
               -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_90,code=compute_90
               $<$<BOOL:${BELAY_WERROR}>:-Werror=all-warnings>
               -I${PROJECT_SOURCE_DIR}/include -I${CMAKE_CURRENT_SOURCE_DIR} -MD -MF ${image}.d
-              -o ${image} ${CMAKE_CURRENT_SOURCE_DIR}/kernels/kernels.cu
-      DEPENDS kernels/kernels.cu
+              -o ${image} ${CMAKE_CURRENT_SOURCE_DIR}/kernels/${name}.cu
+      DEPENDS kernels/${name}.cu
       DEPFILE ${image}.d
       COMMAND_EXPAND_LISTS)
-  endif()
-  set_source_files_properties(gpu/kernel_set.c PROPERTIES OBJECT_DEPENDS ${image}
-                              COMPILE_DEFINITIONS BELAY_KERNEL_IMAGE="${image}")
-  target_sources(belay_objects PRIVATE ${image})
+  endforeach()
+  set_source_files_properties(gpu/kernel_set.c PROPERTIES OBJECT_DEPENDS "${images}"
+                              COMPILE_DEFINITIONS BELAY_KERNEL_IMAGES="${image_folder}")
+  target_sources(belay_objects PRIVATE ${images})
   target_include_directories(belay_dependencies SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
 endif()
 

@@ -72,7 +72,7 @@ class Packages(PackageTest):
     def pip_install_from_git(self, prefix: Path) -> Path:
         """Returns the wheel that pip built on the way."""
         image = BUILD / "src" / "kernels.fatbin"
-        cuda = f"BELAY_KERNEL_IMAGE={image}" if image.exists() else "BELAY_CUDA=OFF"
+        cuda = f"BELAY_KERNEL_IMAGES={image.parent}" if image.exists() else "BELAY_CUDA=OFF"
         pip = self.start(
             *(sys.executable, "-m", "pip", "install", "--prefix", prefix, "--ignore-installed"),
             *("--no-build-isolation", "--check-build-dependencies", self.commit_a_copy()),

@@ -21,6 +21,10 @@ typedef struct op_arguments {
     void *recv;
     segment_arrays send_segments;
     segment_arrays recv_segments;
+    belay_window *window;
+    size_t offset;
+    int signal;
+    bool is_next; /* belay_wait_next_signals */
 } op_arguments;
 
 /* Refuses by the argument's name, or fills in all but the timeout and request. A buffer of

@@ -10,6 +10,7 @@
 #include "gpu/gpu.h"
 #include "member/neighbours.h"
 #include "watchdog/watchdog.h"
+#include "window/windows.h"
 
 typedef struct assembly assembly;
 
@@ -56,6 +57,9 @@ struct assembly {
     links *links;
     executor *executor;
     gpu *gpu;
+    windows *windows;
+    atomic_uint window_creates; /* posted */
+    atomic_uint window_creates_ended;
     int rank_without_gpu; /* the first such, or -1 */
     building building;
     teardown teardown;

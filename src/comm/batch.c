@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "comm/assembly.h"
+#include "comm/window_arguments.h"
 #include "util/refusal.h"
 
 /* Turns and locks are taken by address, so that threads that name the same communicators in
@@ -43,7 +44,8 @@ static belay_status take_turns(batch *first)
 
 static belay_status check_room(const batch *batch, nanos now)
 {
-    static const char *const names[CLASS_COUNT] = {"collectives", "sends", "receives"};
+    static const char *const names[CLASS_COUNT] = {"collectives", "sends", "receives", "puts",
+                                                   "waits"};
     size_t needed[CLASS_COUNT] = {0};
     for (size_t i = 0; i < batch->count; i++)
         needed[ledger_class(&batch->ops[i].signature)] += needs_ledger(batch, &batch->ops[i]);
@@ -68,13 +70,23 @@ static belay_status check_room(const batch *batch, nanos now)
     return status;
 }
 
+/* A window's destroy sets its state, and then looks into the ledger under this lock. */
+static belay_status check_usable(const batch *batch)
+{
+    belay_status status = comm_check_healthy(batch->comm);
+    for (size_t i = 0; i < batch->count && status == BELAY_OK; i++)
+        if (signature_is_one_sided(&batch->ops[i].signature))
+            status = window_check_ready(batch->ops[i].target.window);
+    return status;
+}
+
 /* BELAY_ERR_AGAIN only if trying again can help. */
 static belay_status check_all(batch *first, nanos now)
 {
     belay_status verdict = BELAY_OK;
     for (batch *each = first; each; each = each->next_to_lock) {
         belay_status room = check_room(each, now);
-        belay_status health = comm_check_healthy(each->comm);
+        belay_status health = check_usable(each);
         if (health != BELAY_OK)
             return health;
         if (room == BELAY_ERR_INVALID)
@@ -85,6 +97,15 @@ static belay_status check_all(batch *first, nanos now)
     return verdict;
 }
 
+static const posted_op *enter_op(ledger *book, const posted_op *op, nanos now)
+{
+    if (op->signature.kind != OP_WAIT)
+        return ledger_post(book, op, now);
+    posted_op wait = *op;
+    window_accept_wait(&wait);
+    return ledger_post(book, &wait, now);
+}
+
 static void enter(batch *batch, nanos now)
 {
     const assembly *parts = batch->comm->assembly;
@@ -92,10 +113,10 @@ static void enter(batch *batch, nanos now)
     for (size_t i = 0; i < batch->count; i++) {
         if (!needs_ledger(batch, &batch->ops[i]))
             continue;
-        const posted_op *entered = ledger_post(parts->ledger, &batch->ops[i], now);
+        const posted_op *entered = enter_op(parts->ledger, &batch->ops[i], now);
         if (entered->signature.on_stream)
             batch->entered[on_device++] = entered;
-        else if (ledger_is_head(parts->ledger, entered))
+        else if (ledger_is_head(parts->ledger, entered) || entered->signature.kind == OP_WAIT)
             batch->is_due = true;
     }
     if (batch->device_count)

@@ -53,6 +53,7 @@ static belay_status make_parts(assembly *parts)
                         .preferred_engine = settings->gpu_engine,
                         .p2p = settings->gpu_p2p,
                         .hold_on_failure = settings->hold_on_failure,
+                        .hold_timeout = settings->hold_timeout,
                         .rank = comm->rank};
 
     belay_status status =
@@ -133,6 +134,7 @@ static void join_engine(assembly *parts)
     engine_add(engine, executor_part(parts->executor));
     if (has_gpus(parts))
         engine_add(engine, gpu_part(parts->gpu));
+    engine_add(engine, windows_part(parts->windows));
     engine_add(engine, ledger_part(parts->ledger));
     engine_unlock(engine);
 }
@@ -146,6 +148,9 @@ static belay_status attach(assembly *parts)
     if (status == BELAY_OK)
         status = executor_new(&parts->comm->scope, &parts->roster, parts->ledger, parts->links,
                               &parts->executor);
+    if (status == BELAY_OK)
+        status = windows_new(&parts->comm->scope, &parts->comm->engine, &parts->roster,
+                             parts->ledger, parts->links, &parts->windows);
     if (status != BELAY_OK)
         return status;
 

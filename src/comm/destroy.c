@@ -61,6 +61,9 @@ static bool flush(assembly *parts)
         return true;
     if (parts->gpu && ledger_is_empty(parts->ledger) && !gpu_is_flushed(parts->gpu))
         return false;
+    windows_close_all(parts->windows);
+    if (!windows_are_flushed(parts->windows))
+        return false;
     if (first_time(parts))
         links_flush(parts->links);
     return links_are_flushed(parts->links);

@@ -332,6 +332,10 @@ static const option table[OPTION_COUNT] = {
                            "until abort or destroy",
                            TYPE(either), .offset = offsetof(settings, hold_on_failure),
                            .words = {"release", "hold"}},
+    [OPTION_HOLD_TIMEOUT] =
+        {"hold_timeout", "BELAY_HOLD_TIMEOUT", "forever",
+         "How long a stream stays parked before its kernel traps, which breaks the CUDA context",
+         TYPE(duration), FIELD(hold_timeout, MILLISECOND, NANOS_NEVER)},
     [OPTION_SPLIT_FAILURE] = {"split_failure", "BELAY_SPLIT_FAILURE", "alone",
                               "Whether a child of a split fails alone, or together with its parent "
                               "and the parent's other such children",

@@ -6,10 +6,11 @@
 #include "comm/batch.h"
 #include "comm/call.h"
 #include "comm/group.h"
+#include "comm/window_arguments.h"
 #include "util/refusal.h"
 #include "util/thread.h"
 
-static belay_status check_comm(const belay_comm *comm, bool on_stream)
+belay_status post_check_comm(const belay_comm *comm, bool on_stream)
 {
     belay_status status = comm_check_healthy(comm);
     if (status != BELAY_OK)
@@ -38,7 +39,7 @@ static belay_status post_alone(belay_comm *comm, const posted_op *op)
 static belay_status issue(belay_comm *comm, posted_op *op, const belay_opts *opts, group *open,
                           belay_token *token)
 {
-    belay_status status = check_comm(comm, op->signature.on_stream);
+    belay_status status = post_check_comm(comm, op->signature.on_stream);
     if (status != BELAY_OK)
         return status;
 
@@ -64,7 +65,8 @@ static belay_status check_and_issue(belay_comm *comm, const op_arguments *given,
     if (status == BELAY_OK)
         status = comm_check_created(comm);
     if (status == BELAY_OK)
-        status = arguments_check(given, &opts, comm->rank, comm->size, &op);
+        status = given->window ? window_arguments_check(given, &opts, &op)
+                               : arguments_check(given, &opts, comm->rank, comm->size, &op);
     if (status != BELAY_OK)
         return status;
 
@@ -78,8 +80,10 @@ static belay_status post(belay_comm *comm, const op_arguments *given, const bela
                          group *open, belay_token *token)
 {
     belay_token issued = 0;
-    belay_status status = comm_enter(comm);
-    if (status == BELAY_OK) {
+    bool lacks_window = given->kind >= OP_PUT && !given->window;
+    belay_status status =
+        lacks_window ? refuse(BELAY_ERR_INVALID, "window is NULL") : comm_enter(comm);
+    if (status == BELAY_OK && !lacks_window) {
         int before = thread_forbid_cancel();
         status = check_and_issue(comm, given, opts, open, token ? &issued : NULL);
         comm_leave(comm);

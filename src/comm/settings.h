@@ -20,6 +20,7 @@ typedef struct settings {
     bool gpu_p2p;
     gpu_engine gpu_engine;
     bool hold_on_failure;
+    nanos hold_timeout;
     bool fails_together;
     unsigned transports; /* bits 1 << transport_kind */
     char rails[256];     /* for nics_find */

@@ -14,6 +14,7 @@ typedef struct cached_schedule {
 typedef struct planner {
     geometry geometry;
     launch_header header; /* with what is the same in every launch */
+    const struct window_paths *window_paths;
     topology topology;
     int islands[KERNEL_RANKS_MAX];
     cached_schedule cache[CACHED_SCHEDULES];

@@ -1,6 +1,7 @@
 #include "gpu/batch.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "util/dtype.h"
 #include "util/refusal.h"
@@ -37,10 +38,9 @@ static belay_status add_part(batch *batch, tracker *tracker, size_t op_count)
 
 typedef bool (*op_filter)(const posted_op *op);
 
-static bool is_any(const posted_op *op)
+static bool is_two_sided(const posted_op *op)
 {
-    (void)op;
-    return true;
+    return !signature_is_one_sided(&op->signature);
 }
 
 static bool is_transfer(const posted_op *op)
@@ -64,7 +64,8 @@ static belay_status add_kernel(batch *batch, planner *planner, tracker *tracker,
     for (size_t i = 0, at = 0; i < count; i++)
         if (is_wanted(&ops[i]))
             part->launch->ops[at++] = &ops[i];
-    part->runs_aside = wanted < count;
+    part->runs_aside = is_wanted == is_transfer;
+    batch->forks |= part->runs_aside;
     return arguments_for_kernel(planner, part->launch->ops, wanted, part->header, &part->shape);
 }
 
@@ -92,7 +93,7 @@ static belay_status count_copy_entries(planner *planner, const copy_engine *copi
                                        const posted_op *op, size_t *entries)
 {
     *entries = 0;
-    if (!copier || is_transfer(op) || op->extents)
+    if (!copier || !signature_is_collective(&op->signature) || op->extents)
         return BELAY_OK;
 
     const schedule *steps;
@@ -118,18 +119,42 @@ static belay_status plan(batch *batch, planner *planner, tracker *tracker,
     if (status != BELAY_OK)
         return status;
     if (!total || total > GROUP_COPY_ENTRIES_MAX)
-        return add_kernel(batch, planner, tracker, ops, count, is_any);
+        return add_kernel(batch, planner, tracker, ops, count, is_two_sided);
 
-    batch->entries = total;
+    batch->entries += total;
     status = add_kernel(batch, planner, tracker, ops, count, is_transfer);
     for (size_t i = 0; i < count && status == BELAY_OK; i++) {
         status = count_copy_entries(planner, copier, &ops[i], &entries);
         if (status == BELAY_OK && entries)
             status = add_copies(batch, planner, tracker, copier, &ops[i]);
-        else if (status == BELAY_OK && !is_transfer(&ops[i]))
-            status = add_kernel(batch, planner, tracker, &ops[i], 1, is_any);
+        else if (status == BELAY_OK && signature_is_collective(&ops[i].signature))
+            status = add_kernel(batch, planner, tracker, &ops[i], 1, is_two_sided);
     }
     return status;
+}
+
+static belay_status add_one_sided(batch *batch, const planner *planner, tracker *tracker,
+                                  const copy_engine *copier, const posted_op *ops, size_t count,
+                                  op_kind kind)
+{
+    size_t left = 0;
+    for (size_t i = 0; i < count; i++)
+        left += ops[i].signature.kind == kind;
+    batch->has_one_sided |= left > 0;
+
+    for (const posted_op *op = ops; left > 0;) {
+        size_t taken = MIN(left, ONE_SIDED_PER_LAUNCH);
+        belay_status status = add_part(batch, tracker, taken);
+        if (status != BELAY_OK)
+            return status;
+        batch_part *part = &batch->parts[batch->count - 1];
+        for (size_t at = 0; at < taken; op++)
+            if (op->signature.kind == kind)
+                part->launch->ops[at++] = op;
+        batch->entries += one_sided_plan(planner, copier, part->launch, part->header, &part->shape);
+        left -= taken;
+    }
+    return BELAY_OK;
 }
 
 belay_status batch_plan(batch *batch, planner *planner, tracker *tracker, const copy_engine *copier,
@@ -137,7 +162,12 @@ belay_status batch_plan(batch *batch, planner *planner, tracker *tracker, const 
 {
     batch->count = 0;
     batch->entries = 0;
-    belay_status status = plan(batch, planner, tracker, copier, ops, count);
+    batch->has_one_sided = batch->forks = false;
+    belay_status status = add_one_sided(batch, planner, tracker, copier, ops, count, OP_PUT);
+    if (status == BELAY_OK)
+        status = plan(batch, planner, tracker, copier, ops, count);
+    if (status == BELAY_OK)
+        status = add_one_sided(batch, planner, tracker, copier, ops, count, OP_WAIT);
     if (status != BELAY_OK)
         batch_drop(batch, 0);
     return status;

@@ -1,8 +1,9 @@
 /* Plans how a batch of device operations is launched: as one kernel or, with the copy engine, in
- * several parts. Whatever can be refused is refused here. No CUDA; one thread at a time. */
+ * several parts. Puts come first and waits last, so that a group cannot wait for what it has yet to
+ * send. Whatever can be refused is refused here. No CUDA; one thread at a time. */
 #pragma once
 
-#include "gpu/copy_engine.h"
+#include "gpu/one_sided.h"
 
 typedef struct batch_part {
     launch *launch; /* its ops point into the batch, until they are posted */
@@ -19,6 +20,8 @@ typedef struct batch {
     size_t count;
     size_t capacity;
     size_t entries; /* in CUDA's launch queue */
+    bool has_one_sided;
+    bool forks; /* a part runs aside */
 } batch;
 
 /* `copier` is NULL if the kernel engine must do it all. After a refusal the batch is empty. */

@@ -130,6 +130,7 @@ static belay_status find_or_add(const device *wanted, device **found)
     added->has_mps = attribute(added->handle, CU_DEVICE_ATTRIBUTE_MPS_ENABLED);
     pthread_mutex_init(&added->signal_lock, NULL);
     list_init(&added->signal_pages);
+    pthread_mutex_init(&added->keepsakes.lock, NULL);
     pthread_mutex_init(&added->pool_lock, NULL);
     list_init(&added->pool);
     list_append(&devices, &added->node);

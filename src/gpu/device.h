@@ -8,6 +8,24 @@
 #include "gpu/kernel_set.h"
 #include "util/list.h"
 
+/* Zeroed host memory that kernels can reach. It is pooled, never freed: unpinning would wait for
+ * every kernel, and block each thread's CUDA calls meanwhile. */
+typedef struct pinned {
+    char *host;
+    CUdeviceptr address;
+    size_t bytes;
+    list_node node;
+} pinned;
+
+/* See keepsakes.h. */
+typedef struct keepsake_stock {
+    pthread_mutex_t lock;
+    CUdeviceptr memory;
+    size_t bytes_left;
+    pinned words;
+    size_t words_left;
+} keepsake_stock;
+
 typedef struct device {
     int ordinal;
     CUdevice handle;
@@ -26,6 +44,7 @@ typedef struct device {
     int signal_fd;
     size_t signal_bytes_left;
 
+    keepsake_stock keepsakes;
     pthread_mutex_t pool_lock;
     list_node pool;
     list_node node;
@@ -40,15 +59,6 @@ CUresult device_health(const device *device);
 
 /* Does a store to that GPU's memory arrive whole? CUDA promises it over NVLink, not over PCIe. */
 bool device_is_atomic_with(const device *device, const uint8_t uuid[16]);
-
-/* Zeroed host memory that kernels can reach. It is pooled, never freed: unpinning would wait for
- * every kernel, and block each thread's CUDA calls meanwhile. */
-typedef struct pinned {
-    char *host;
-    CUdeviceptr address;
-    size_t bytes;
-    list_node node;
-} pinned;
 
 /* Maps block->bytes of a file, or of new memory if fd is -1, and pins them. */
 belay_status device_pin(pinned *block, int fd);

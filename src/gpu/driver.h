@@ -11,6 +11,7 @@
     X(cuCtxPopCurrent)                                                                             \
     X(cuCtxPushCurrent)                                                                            \
     X(cuCtxSetCurrent)                                                                             \
+    X(cuCtxSynchronize)                                                                            \
     X(cuDeviceGet)                                                                                 \
     X(cuDeviceGetAttribute)                                                                        \
     X(cuDeviceGetCount)                                                                            \
@@ -35,9 +36,12 @@
     X(cuMemImportFromShareableHandle)                                                              \
     X(cuMemMap)                                                                                    \
     X(cuMemRelease)                                                                                \
+    X(cuMemRetainAllocationHandle)                                                                 \
     X(cuMemSetAccess)                                                                              \
     X(cuMemUnmap)                                                                                  \
     X(cuMemcpyAsync)                                                                               \
+    X(cuMemcpyDtoHAsync)                                                                           \
+    X(cuMemcpyHtoDAsync)                                                                           \
     X(cuMemsetD8Async)                                                                             \
     X(cuModuleGetFunction)                                                                         \
     X(cuModuleLoadData)                                                                            \
@@ -51,6 +55,7 @@
     X(cuStreamSynchronize)                                                                         \
     X(cuStreamWaitEvent)                                                                           \
     X(cuStreamWaitValue32)                                                                         \
+    X(cuStreamWriteValue32)                                                                        \
     X(cuThreadExchangeStreamCaptureMode)                                                           \
     X(cuUserObjectCreate)                                                                          \
     X(cuUserObjectRelease)

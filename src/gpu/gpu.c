@@ -40,6 +40,7 @@ struct gpu {
     tracker tracker;
     copy_engine copier;
     launcher launcher;
+    window_paths window_paths;
     abort_part abort_part;
 };
 
@@ -55,9 +56,14 @@ static void halt(abort_part *part, const belay_failure *failure)
     tracker_halt(&gpu->tracker);
 }
 
+bool gpu_is_quiet(gpu *gpu)
+{
+    return tracker_is_quiet(&gpu->tracker);
+}
+
 static bool is_quiet(abort_part *part)
 {
-    return tracker_is_quiet(&container_of(part, gpu, abort_part)->tracker);
+    return gpu_is_quiet(container_of(part, gpu, abort_part));
 }
 
 static bool can_be_freed(gpu *gpu)
@@ -78,6 +84,7 @@ static void free_once_drained(void *arg)
     launcher_free(&gpu->launcher);
     tracker_free(&gpu->tracker);
     staging_free(&gpu->staging);
+    device_window_free_paths(&gpu->window_paths);
     device_return_pinned(gpu->device, gpu->page);
     device_return_pinned(gpu->device, gpu->proxy_memory);
     free(gpu);
@@ -123,6 +130,8 @@ belay_status gpu_new(const gpu_plan *plan, rank_card *card, gpu **made)
                              .rank = plan->rank,
                              .page = (kernel_page *)(void *)gpu->page->host};
     tracker_init(&gpu->tracker);
+    gpu->tracker.page->hold_nanos = (uint64_t)plan->hold_timeout;
+    gpu->launcher.planner.window_paths = &gpu->window_paths;
     gpu->launcher.tracker = &gpu->tracker;
     gpu->launcher.order.tracker = &gpu->tracker;
     gpu->launcher.order.page = gpu->page->address;
@@ -256,6 +265,7 @@ belay_status gpu_attach(gpu *gpu, const uint64_t *words, ledger *ledger, links *
     const roster *roster = gpu->roster;
     planner *planner = &gpu->launcher.planner;
     gpu->tracker.ledger = ledger;
+    gpu->tracker.group = roster;
     placement_islands(roster, words, planner->islands);
     planner->topology = (topology){roster->rank, roster->size, planner->islands, true};
 
@@ -271,6 +281,13 @@ belay_status gpu_attach(gpu *gpu, const uint64_t *words, ledger *ledger, links *
         status = start_proxy(gpu, links, proxied);
     else if (status == BELAY_OK && planner->geometry.copy_slot_bytes)
         status = start_copy_engine(gpu, words);
+    /* A stream cannot be made to leave a wait on device memory, so with the copy engine the host
+     * keeps the counters. So it does where GPUs cannot add to each other's. */
+    gpu->window_paths = (window_paths){.device = gpu->device,
+                                       .group = roster,
+                                       .data_is_direct = !proxied,
+                                       .signals_are_direct = !proxied && !gpu->launcher.copier &&
+                                                             !planner->geometry.splits_packets};
     planner->header =
         (launch_header){.context = context_of(gpu), .mailboxes = planner->geometry.mailboxes};
     return status;
@@ -279,6 +296,17 @@ belay_status gpu_attach(gpu *gpu, const uint64_t *words, ledger *ledger, links *
 engine_part *gpu_part(gpu *gpu)
 {
     return &gpu->tracker.engine_part;
+}
+
+belay_status gpu_window_new(gpu *gpu, window *self, void *memory)
+{
+    return device_window_new(&gpu->window_paths, self, memory);
+}
+
+const ring *gpu_window_ring(gpu *gpu)
+{
+    gpu->tracker.board = gpu->window_paths.ring.board;
+    return &gpu->window_paths.ring;
 }
 
 /* ---- Posting ---- */
@@ -298,7 +326,8 @@ void gpu_cancel_post(gpu *gpu)
 void gpu_note_posted(gpu *gpu, const posted_op *const *entered, nanos now)
 {
     launcher_note_posted(&gpu->launcher, entered, now);
-    if (gpu->tracker.proxy)
+    if (gpu->tracker.proxy ||
+        (gpu->launcher.batch.has_one_sided && !gpu->window_paths.signals_are_direct))
         engine_nudge(gpu->plan.engine, now);
     else
         engine_nudge_lazily(gpu->plan.engine, now);

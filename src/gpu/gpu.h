@@ -3,7 +3,7 @@
 #pragma once
 
 #include "link/links.h"
-#include "progress/ledger.h"
+#include "window/ring.h"
 
 typedef struct gpu gpu;
 
@@ -23,6 +23,7 @@ typedef struct gpu_plan {
     gpu_engine preferred_engine;
     bool p2p;
     bool hold_on_failure;
+    nanos hold_timeout;
     int rank;
 } gpu_plan;
 
@@ -56,12 +57,31 @@ void gpu_note_posted(gpu *gpu, const posted_op *const *entered, nanos now);
 /* With no lock, and no further look at the operations. An error fails the scope. */
 void gpu_launch(gpu *gpu);
 
+/* ---- Device windows, in this order; see device_window.h ---- */
+
+/* Any thread. Over `memory` from gpu_memory_alloc, unless that is NULL. Free the window also if
+ * this refuses. */
+belay_status gpu_window_new(gpu *gpu, window *self, void *memory);
+/* On a worker. The descriptors are for the neighbours, and the caller's to close; one may be -1. */
+#define GPU_WINDOW_FDS 2
+belay_status gpu_window_allocate(window *self, window_note *note, int fds[GPU_WINDOW_FDS]);
+/* On the same worker, once every rank's first note is there. It completes the handle. */
+belay_status gpu_window_map(window *self, const int (*fds)[GPU_WINDOW_FDS]);
+/* With the engine lock: the ring that all of them share. */
+const ring *gpu_window_ring(gpu *gpu);
+
+/* As belay_memory_alloc and belay_memory_free. */
+belay_status gpu_memory_alloc(int device, size_t bytes, void **memory);
+belay_status gpu_memory_free(void *memory);
+
 /* ---- Any thread ---- */
 
 /* Lets go of a stream that on_failure=hold has parked, now or later. */
 void gpu_release_stream(gpu *gpu);
 /* Has the proxy handed the links all that finished kernels sent? */
 bool gpu_is_flushed(const gpu *gpu);
+/* After the halt: has all that was enqueued stopped touching memory? */
+bool gpu_is_quiet(gpu *gpu);
 
 /* Is there a driver at all? It does not initialise CUDA. */
 belay_status gpu_check_driver(void);

@@ -70,4 +70,39 @@ bool gpu_is_flushed(const gpu *gpu)
 {
     return true;
 }
+
+bool gpu_is_quiet(gpu *gpu)
+{
+    return true;
+}
+
+belay_status gpu_window_new(gpu *gpu, window *self, void *memory)
+{
+    return gpu_check_driver();
+}
+
+belay_status gpu_window_allocate(window *self, window_note *note, int fds[GPU_WINDOW_FDS])
+{
+    return gpu_check_driver();
+}
+
+belay_status gpu_window_map(window *self, const int (*fds)[GPU_WINDOW_FDS])
+{
+    return gpu_check_driver();
+}
+
+const ring *gpu_window_ring(gpu *gpu)
+{
+    return NULL;
+}
+
+belay_status gpu_memory_alloc(int device, size_t bytes, void **memory)
+{
+    return gpu_check_driver();
+}
+
+belay_status gpu_memory_free(void *memory)
+{
+    return refuse(BELAY_ERR_INVALID, "memory is not from belay_memory_alloc");
+}
 // NOLINTEND(misc-unused-parameters,readability-non-const-parameter)

@@ -2,36 +2,49 @@
 
 #include "util/list.h"
 
-/* The build compiles src/kernels into this file. */
-__asm__(".pushsection .rodata\n"
-        ".balign 16\n"
-        "kernel_image: .incbin \"" BELAY_KERNEL_IMAGE "\"\n"
-        ".popsection");
-extern const char kernel_image[] __attribute__((visibility("hidden")));
+/* The build compiles each .cu file of src/kernels into an image in this file. */
+#define IMAGE(name)                                                                                \
+    __asm__(".pushsection .rodata\n.balign 16\n" #name "_image: .incbin \"" BELAY_KERNEL_IMAGES    \
+            "/" #name ".fatbin\"\n.popsection");                                                   \
+    extern const char name##_image[] __attribute__((visibility("hidden")))
+
+IMAGE(kernels);
+IMAGE(one_sided);
+
+typedef struct named_kernel {
+    const char *name;
+    CUfunction *function;
+} named_kernel;
+
+static CUresult load_image(const char *image, const named_kernel *entries, size_t count)
+{
+    CUmodule module;
+    CUresult result = cuda.cuModuleLoadData(&module, image);
+    for (size_t i = 0; i < count && result == CUDA_SUCCESS; i++)
+        result = cuda.cuModuleGetFunction(entries[i].function, module, entries[i].name);
+    return result;
+}
 
 CUresult kernel_set_load(kernel_set *kernels, int compute_major)
 {
-    const struct {
-        const char *name;
-        CUfunction *function;
-    } entries[] = {{"general", &kernels->general},
-                   {"channels", &kernels->channels},
-                   {"finish", &kernels->finish},
-                   {"packets_copy", &kernels->copying.packets},
-                   {"lanes_copy", &kernels->copying.lanes},
+    const named_kernel one_sided[] = {{"put_works", &kernels->puts},
+                                      {"wait_works", &kernels->waits}};
+    const named_kernel entries[] = {{"general", &kernels->general},
+                                    {"channels", &kernels->channels},
+                                    {"finish", &kernels->finish},
+                                    {"packets_copy", &kernels->copying.packets},
+                                    {"lanes_copy", &kernels->copying.lanes},
 #define TUNED(name, dtype, redop)                                                                  \
     {"packets_" #name, &kernels->reducing[dtype][redop].packets},                                  \
         {"lanes_" #name, &kernels->reducing[dtype][redop].lanes},
-                   TUNED_REDUCTIONS(TUNED)
+                                    TUNED_REDUCTIONS(TUNED)
 #undef TUNED
     };
 
-    CUmodule module;
-    CUresult result = cuda.cuModuleLoadData(&module, kernel_image);
-    for (size_t i = 0; i < count_of(entries) && result == CUDA_SUCCESS; i++)
-        result = cuda.cuModuleGetFunction(entries[i].function, module, entries[i].name);
     kernels->can_overlap = compute_major >= 9;
-    return result;
+    CUresult result = load_image(kernels_image, entries, count_of(entries));
+    return result == CUDA_SUCCESS ? load_image(one_sided_image, one_sided, count_of(one_sided))
+                                  : result;
 }
 
 static CUresult launch(CUfunction kernel, grid shape, const void *arguments, size_t bytes,
@@ -52,6 +65,10 @@ CUresult kernel_set_launch(const kernel_set *kernels, const launch_header *heade
                            CUstream stream, bool overlaps)
 {
     overlaps = overlaps && kernels->can_overlap;
+    if (header->one_sided.count)
+        return launch(header->one_sided.is_put ? kernels->puts : kernels->waits, shape, header,
+                      header->bytes, 0, stream, overlaps);
+
     CUfunction kernel = header->collective_count ? NULL : kernels->channels;
     if (header->collective_count == 1 && !header->channel_count) {
         const collective_work *work = (const void *)((const char *)header + header->collectives);

@@ -15,6 +15,8 @@ typedef struct kernel_set {
     CUfunction general;
     CUfunction channels;
     CUfunction finish;
+    CUfunction puts;
+    CUfunction waits;
     single_kernels copying;
     single_kernels reducing[DTYPE_COUNT][REDOP_COUNT]; /* NULL unless tuned */
     bool can_overlap;

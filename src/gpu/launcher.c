@@ -138,7 +138,7 @@ static void number_entered(const launcher *launcher, batch_part *part,
     collective_work *work = arguments_collectives(part->header);
     for (size_t i = 0; i < launch->op_count; i++) {
         launch->ops[i] = entered[launch->ops[i] - launcher->ops];
-        if (!signature_is_transfer(&launch->ops[i]->signature))
+        if (signature_is_collective(&launch->ops[i]->signature))
             work++->signature = launch->ops[i]->signature;
     }
 }
@@ -200,6 +200,9 @@ static CUresult launch_part(launcher *launcher, const batch_part *part, const st
 
     if (result == CUDA_SUCCESS && part->by_copy_engine)
         result = copy_engine_enqueue(launcher->copier, part->header, run, stream->handle, is_given);
+    else if (result == CUDA_SUCCESS && header->one_sided.count)
+        result = one_sided_enqueue(&launcher->tracker->device->kernels, part->header, part->shape,
+                                   run, stream->handle, !stream->capture, is_given);
     else if (result == CUDA_SUCCESS)
         result = kernel_set_launch(&launcher->tracker->device->kernels, header, part->shape,
                                    stream->handle, !stream->capture);
@@ -227,7 +230,7 @@ static CUresult launch_parts(launcher *launcher, size_t *given)
 {
     const batch *batch = &launcher->batch;
     const stream_ref *stream = &launcher->stream;
-    const bool forks = batch->parts[0].runs_aside;
+    const bool forks = batch->forks;
     CUresult result = join_streams(launcher, false);
     if (forks && result == CUDA_SUCCESS)
         result = order_join(&launcher->order, stream->handle, launcher->aside.handle);

@@ -1,7 +1,4 @@
-/* A rank's staging memory on its GPU, and its neighbours', mapped side by side. Workers only.
- *
- * CUDA counts the mappings of such memory. So it is never reused under a peer that still writes to
- * it, and a kernel does not fault on the memory of a peer that has died. */
+/* A rank's staging memory on its GPU, and its neighbours', mapped side by side. Workers only. */
 #pragma once
 
 #include "gpu/device.h"
@@ -18,7 +15,7 @@ typedef struct staging {
 belay_status staging_allocate(staging *staging, const device *device, int rank, int size,
                               size_t bytes);
 belay_status staging_map_peer(staging *staging, const device *device, int peer, int fd);
-/* No kernel of this rank may use it any more. Unlike cudaFree, it waits for no other kernel. */
+/* No kernel of this rank may use it any more. */
 void staging_free(staging *staging);
 
 static inline CUdeviceptr staging_of(const staging *staging, int rank)

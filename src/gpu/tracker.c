@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "gpu/waits.h"
 #include "util/feed.h"
 #include "util/refusal.h"
 #include "util/thread.h"
@@ -20,11 +21,6 @@ static uint32_t read_word(const uint32_t *word)
     return __atomic_load_n(word, __ATOMIC_ACQUIRE);
 }
 
-static host_cell *cell_of(const launch *launch)
-{
-    return &launch->tracker->page->cells[launch->cell];
-}
-
 bool tracker_has_finished(const tracker *tracker, uint32_t cell, uint32_t run)
 {
     return (int32_t)(read_word(&tracker->page->cells[cell].done) - run) >= 0;
@@ -32,13 +28,13 @@ bool tracker_has_finished(const tracker *tracker, uint32_t cell, uint32_t run)
 
 static bool has_finished(const launch *launch)
 {
-    return read_word(&cell_of(launch)->done) == launch->run;
+    return read_word(&tracker_cell(launch)->done) == launch->run;
 }
 
 static bool is_running(const launch *launch)
 {
-    uint32_t done = read_word(&cell_of(launch)->done);
-    return (int32_t)(read_word(&cell_of(launch)->started) - done) > 0;
+    uint32_t done = read_word(&tracker_cell(launch)->done);
+    return (int32_t)(read_word(&tracker_cell(launch)->started) - done) > 0;
 }
 
 static bool holds_for_all(tracker *tracker, list_node *list, bool (*holds)(const launch *launch))
@@ -96,11 +92,13 @@ belay_status tracker_take(tracker *tracker, size_t op_count, launch **taken)
         return refuse(BELAY_ERR_NO_MEMORY, "no memory for a launch");
     }
 
-    spare->run = read_word(&cell_of(spare)->done) + 1;
+    spare->run = read_word(&tracker_cell(spare)->done) + 1;
     spare->op_count = op_count;
     spare->copies = 0;
     spare->ignores_halt = false;
     spare->has_started = false;
+    spare->is_waits = false;
+    spare->is_gated = false;
     *taken = spare;
     return BELAY_OK;
 }
@@ -126,12 +124,16 @@ void tracker_drop(launch *launch)
 
 void tracker_follow(tracker *tracker, launch *launch, bool is_captured, nanos now)
 {
-    __atomic_store_n(&cell_of(launch)->waiting_for, -1, __ATOMIC_RELAXED);
+    __atomic_store_n(&tracker_cell(launch)->waiting_for, -1, __ATOMIC_RELAXED);
     pthread_mutex_lock(&tracker->lock);
     if (list_is_empty(&tracker->pending))
         tracker->changed_at = now;
     list_append(is_captured ? &tracker->captured : &tracker->pending, &launch->node);
     atomic_fetch_add(&tracker->live, 1);
+    if (launch->is_gated && abort_is_halted(tracker->scope))
+        waits_open_gate(launch);
+    else if (launch->is_gated)
+        waits_follow(launch, now, &(late_wait){0});
     pthread_mutex_unlock(&tracker->lock);
 }
 
@@ -169,7 +171,7 @@ static void check_if_stalled(tracker *tracker, nanos now)
 
 static int waiting_for(const launch *launch)
 {
-    return __atomic_load_n(&cell_of(launch)->waiting_for, __ATOMIC_RELAXED);
+    return __atomic_load_n(&tracker_cell(launch)->waiting_for, __ATOMIC_RELAXED);
 }
 
 static void note_running(ledger *ledger, launch *launch, nanos now)
@@ -181,16 +183,16 @@ static void note_running(ledger *ledger, launch *launch, nanos now)
     int peer = waiting_for(launch);
     for (size_t i = 0; i < launch->op_count; i++) {
         const op_signature *signature = &launch->ops[i]->signature;
-        bool may_wait = !signature_is_transfer(signature) || signature->root == peer;
+        bool may_wait = signature_is_collective(signature) || signature->root == peer;
         ledger_note_waiting(ledger, launch->ops[i], may_wait ? peer : -1);
     }
-    uint32_t copy = read_word(&cell_of(launch)->copies_done) + 1;
+    uint32_t copy = read_word(&tracker_cell(launch)->copies_done) + 1;
     if (launch->copies)
         ledger_note_copy(ledger, launch->ops[0], copy, copy <= launch->copies ? launch->copies : 0);
 }
 
 /* Returns whether any has finished. */
-static bool follow_pending(tracker *tracker, nanos now)
+static bool follow_pending(tracker *tracker, nanos now, late_wait *late)
 {
     bool any = false;
     list_each_safe (node, &tracker->pending) {
@@ -202,21 +204,23 @@ static bool follow_pending(tracker *tracker, nanos now)
             ledger_finish(tracker->ledger, each->ops[i], now);
         if (is_done)
             drop_locked(each);
-        else if (is_healthy && read_word(&cell_of(each)->started) == each->run)
+        else if (is_healthy && read_word(&tracker_cell(each)->started) == each->run)
             note_running(tracker->ledger, each, now);
+        if (!is_done && is_healthy && each->is_waits)
+            waits_follow(each, now, late);
         any |= is_done;
     }
     return any;
 }
 
 /* Of the replays that run now, the ledger keeps the deadline of the one that is due first. */
-static void follow_replays(tracker *tracker, nanos now)
+static void follow_replays(tracker *tracker, nanos now, late_wait *late)
 {
     const replay *due = NULL;
     list_each (node, &tracker->captured) {
         launch *each = container_of(node, launch, node);
         replay *latest = &each->replay;
-        uint32_t started = read_word(&cell_of(each)->started);
+        uint32_t started = read_word(&tracker_cell(each)->started);
         int32_t newer = (int32_t)(started - (each->run + (uint32_t)latest->number));
         if (newer > 0 || (newer == 0 && !each->has_started)) {
             if (feed_is_on() && !abort_is_halted(tracker->scope))
@@ -224,11 +228,13 @@ static void follow_replays(tracker *tracker, nanos now)
             each->has_started = true;
             latest->number += (uint32_t)newer;
             latest->since = tracker->changed_at = now;
-            __atomic_store_n(&cell_of(each)->waiting_for, -1, __ATOMIC_RELAXED);
+            __atomic_store_n(&tracker_cell(each)->waiting_for, -1, __ATOMIC_RELAXED);
         }
         if (!each->has_started || tracker_has_finished(tracker, each->cell, started))
             continue;
         latest->waiting_for = waiting_for(each);
+        if (each->is_waits)
+            waits_follow(each, now, late);
         if (!due || latest->since + latest->timeout < due->since + due->timeout)
             due = latest;
     }
@@ -286,16 +292,18 @@ static bool follow_launches(tracker *tracker, nanos now)
     /* Until the proxy has looked again: a kernel may send, finish and be noticed in between. */
     if (tracker->proxy)
         atomic_store(&tracker->has_backlog, true);
+    late_wait late = {0};
     pthread_mutex_lock(&tracker->lock);
-    bool has_finished_any = follow_pending(tracker, now);
+    bool has_finished_any = follow_pending(tracker, now, &late);
     if (now - tracker->scanned_at >= POLL_MIN / 2 && !abort_is_halted(tracker->scope))
-        follow_replays(tracker, now);
+        follow_replays(tracker, now, &late);
     pthread_mutex_unlock(&tracker->lock);
 
     if (has_finished_any)
         tracker->changed_at = now;
     check_if_stalled(tracker, now);
     if (!abort_is_halted(tracker->scope)) {
+        waits_judge(tracker, &late);
         check_for_mismatch(tracker);
         check_for_halted_peer(tracker, now);
     }
@@ -344,6 +352,10 @@ void tracker_halt(tracker *tracker)
 {
     __atomic_store_n(&tracker->page->halt, 1, __ATOMIC_SEQ_CST);
     atomic_store(&tracker->halted_at, clock_raw());
+    pthread_mutex_lock(&tracker->lock);
+    list_each (node, &tracker->pending)
+        waits_open_gate(container_of(node, launch, node));
+    pthread_mutex_unlock(&tracker->lock);
 }
 
 bool tracker_has_pending(tracker *tracker)

@@ -5,7 +5,7 @@
 
 #include "gpu/device.h"
 #include "gpu/proxy.h"
-#include "progress/ledger.h"
+#include "window/ring.h"
 
 typedef struct launch {
     struct tracker *tracker;
@@ -15,6 +15,8 @@ typedef struct launch {
     uint32_t copies;   /* 0 unless it is the copy engine's */
     bool ignores_halt; /* the stream makes copies for it, which nothing can cancel */
     bool has_started;
+    bool is_waits;
+    bool is_gated; /* its stream waits until the host has seen the signals */
     size_t op_count;
     size_t op_capacity;
     const posted_op **ops; /* the ledger's, until the halt */
@@ -28,7 +30,9 @@ typedef struct tracker {
     int rank;
     kernel_page *page;
     ledger *ledger;
-    proxy *proxy; /* NULL if no peer needs one */
+    const roster *group;
+    const belay_device_board *board; /* NULL before the first device window */
+    proxy *proxy;                    /* NULL if no peer needs one */
     engine_part engine_part;
 
     /* Guards the lists. Nothing is done under it that can block or fail the scope. */
@@ -51,6 +55,11 @@ typedef struct tracker {
     nanos peer_halted_at;
     nanos scanned_at;
 } tracker;
+
+static inline host_cell *tracker_cell(const launch *launch)
+{
+    return &launch->tracker->page->cells[launch->cell];
+}
 
 /* Fills in the rest, once the fields up to `page` are set. */
 void tracker_init(tracker *tracker);

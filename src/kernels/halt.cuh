@@ -208,10 +208,14 @@ struct launch_run {
         system_wide(context.page->cells[context.cell].done).store(number, relaxed);
     }
 
-    /* The way out is abort or destroy. */
+    /* The way out is abort or destroy; or a trap, for a program that only ever synchronises. */
     __device__ __noinline__ static void hold(const kernel_page *page)
     {
-        while (!system_wide(page->release).load(relaxed))
+        const uint64_t since = gpu_clock();
+        while (!system_wide(page->release).load(relaxed)) {
+            if (gpu_clock() - since >= page->hold_nanos)
+                __trap();
             __nanosleep(halt_poll_nanos);
+        }
     }
 };

@@ -25,6 +25,12 @@ typedef struct host_cell {
     uint32_t done;       /* stored also by a run that gave up */
     int32_t waiting_for; /* a rank, as a hint */
     uint32_t copies_done;
+    /* For a launch of waits. The host stores the run's number in `gate`, to let the stream through
+     * to the kernel. That shows which wait holds it up, and then releases `waiting_for`. */
+    uint32_t gate;
+    uint32_t place;
+    uint64_t wanted;
+    uint64_t count;
 } host_cell;
 
 /* In pinned host memory, one per communicator. */
@@ -32,10 +38,12 @@ typedef struct kernel_page {
     /* The host writes these. */
     uint32_t halt;
     uint32_t release; /* lets a stream go that on_failure=hold has parked */
+    uint64_t hold_nanos;
 
     /* Kernels write the rest. 1 + the rank that sent `theirs` where `own` was expected; or 0. */
     uint32_t mismatch __attribute__((aligned(128)));
     uint32_t halted_peer; /* 1 + a rank whose halt has spoilt a copy engine's operation; or 0 */
+    uint32_t has_stale_window; /* a replay has used a window that is destroyed */
     op_signature own;
     op_signature theirs;
     host_cell cells[CELLS_MAX] __attribute__((aligned(128)));
@@ -44,7 +52,7 @@ typedef struct kernel_page {
 typedef struct device_cell {
     uint32_t runs;
     uint32_t blocks_done;
-    uint32_t arrivals; /* at the barriers between a group's collectives */
+    uint32_t arrivals; /* at the barriers between a group's collectives; or pieces of puts */
 } device_cell;
 
 /* Launches that use the same channel run one after another: the collectives are one channel, and so

@@ -115,6 +115,29 @@ typedef struct lone_step {
     uint16_t skips_copies; /* the stream makes them */
 } lone_step;
 
+#define ONE_SIDED_PER_LAUNCH 32
+#define PUT_BLOCKS_PER_SM 2
+
+/* A put or a wait. A launch's follow its header. */
+typedef struct one_sided_work {
+    belay_device_window window;
+    const char *send;
+    char *destination; /* for the copy engine */
+    uint64_t count;    /* of bytes, or of signals */
+    uint64_t offset;
+    uint32_t place;
+    int32_t peer;
+    int32_t signal;
+    uint32_t is_next;
+} one_sided_work;
+
+typedef struct one_sided_launch {
+    uint32_t piece_bytes;
+    uint16_t count; /* 0: the launch has none, and else nothing but these */
+    uint8_t is_put;
+    uint8_t uses_stream; /* to copy or wait, ahead of the kernel */
+} one_sided_launch;
+
 /* The first blocks run the collectives one after another, and the rest the channels side by side.
  */
 typedef struct launch_header {
@@ -128,6 +151,7 @@ typedef struct launch_header {
     uint16_t channel_count;
     uint32_t packet_rounds;
     lone_step lone;
+    one_sided_launch one_sided;
 } __attribute__((aligned(16))) launch_header;
 
 /* For the short kernels that run one collective in packets. */

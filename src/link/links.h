@@ -15,6 +15,7 @@ typedef enum link_channel {
     CHANNEL_HOST,
     CHANNEL_PROXY,
     CHANNEL_TRANSFER, /* host sends and receives */
+    CHANNEL_WINDOW,
     CHANNEL_COUNT
 } link_channel;
 

@@ -37,6 +37,7 @@ typedef struct entry {
     posted_op op;
     op_stage stage;
     ledger_queue queue;
+    nanos since;     /* in QUEUE_UNDER_WAY */
     uint64_t serial; /* in the recorder */
     list_node node;
 } entry;
@@ -106,6 +107,22 @@ bool ledger_is_head(const ledger *ledger, const posted_op *op)
     return ledger_head(ledger, entry_of(op)->queue) == op;
 }
 
+const posted_op *ledger_next(const ledger *ledger, const posted_op *op)
+{
+    const entry *each = entry_of(op);
+    bool is_last = each->node.next == &ledger->queues[each->queue].entries;
+    return is_last ? NULL : &container_of(each->node.next, entry, node)->op;
+}
+
+nanos ledger_deadline(const ledger *ledger, const posted_op *op)
+{
+    const entry *each = entry_of(op);
+    if (each->queue == QUEUE_UNDER_WAY)
+        return each->since + op->timeout;
+    return ledger_is_head(ledger, op) ? observe(ledger->queues[each->queue].head.deadline)
+                                      : NANOS_NEVER;
+}
+
 static void start_clock(ledger *ledger, op_queue *queue, nanos now)
 {
     const entry *first = first_in(queue);
@@ -116,13 +133,14 @@ static void start_clock(ledger *ledger, op_queue *queue, nanos now)
     publish(head->version, version + 1);
     publish(head->is_present, first != NULL);
     if (first) {
-        nanos deadline = now + first->op.timeout;
+        nanos since = first->queue == QUEUE_UNDER_WAY ? first->since : now;
+        nanos deadline = since + first->op.timeout;
         publish(head->stage, first->stage);
         publish(head->waiting_for, -1);
         publish(head->copy, 0);
         publish(head->number, first->op.number);
         share(&head->signature, &first->op.signature);
-        publish(head->since, now);
+        publish(head->since, since);
         publish(head->deadline, deadline);
         ledger->next_check = nanos_min(ledger->next_check, deadline);
     }
@@ -167,6 +185,37 @@ static void number_transfer(ledger *ledger, entry *made)
         ledger->host_transfers[ledger_class(signature)] |= UINT64_C(1) << signature->root;
 }
 
+static void place_one_sided(entry *made)
+{
+    const op_signature *signature = &made->op.signature;
+    made->queue = signature->kind == OP_PUT ? QUEUE_PUTS : QUEUE_UNDER_WAY;
+    if (signature->on_stream)
+        made->queue = QUEUE_UNSTARTED;
+}
+
+static void enqueue(ledger *ledger, entry *added, nanos now)
+{
+    op_queue *queue = &ledger->queues[added->queue];
+    list_node *later = &queue->entries;
+    added->since = now;
+    while (added->queue == QUEUE_UNDER_WAY && later->previous != &queue->entries &&
+           ledger_deadline(ledger, &container_of(later->previous, entry, node)->op) >
+               now + added->op.timeout)
+        later = later->previous;
+    list_append(later, &added->node);
+    if (first_in(queue) == added)
+        start_clock(ledger, queue, now);
+}
+
+static void dequeue(ledger *ledger, entry *taken, nanos now)
+{
+    op_queue *queue = &ledger->queues[taken->queue];
+    bool was_head = first_in(queue) == taken;
+    list_remove(&taken->node);
+    if (was_head)
+        start_clock(ledger, queue, now);
+}
+
 const posted_op *ledger_post(ledger *ledger, const posted_op *op, nanos now)
 {
     entry *made = take_entry(ledger);
@@ -176,14 +225,12 @@ const posted_op *ledger_post(ledger *ledger, const posted_op *op, nanos now)
     publish(ledger->pending, observe(ledger->pending) + 1);
     if (signature_is_transfer(&op->signature))
         number_transfer(ledger, made);
+    else if (signature_is_one_sided(&op->signature))
+        place_one_sided(made);
     else
         number_collective(ledger, made);
     made->serial = recorder_post(&ledger->recorder, made->op.number, &made->op.signature, now);
-
-    op_queue *queue = &ledger->queues[made->queue];
-    list_append(&queue->entries, &made->node);
-    if (first_in(queue) == made)
-        start_clock(ledger, queue, now);
+    enqueue(ledger, made, now);
     return &made->op;
 }
 
@@ -201,6 +248,8 @@ static uint64_t head_number_or(const ledger *ledger, ledger_queue queue, uint64_
 static void count_finished(ledger *ledger, const entry *done)
 {
     const op_signature *signature = &done->op.signature;
+    if (signature_is_one_sided(signature))
+        return;
     if (!signature_is_transfer(signature)) {
         uint64_t on_host = head_number_or(ledger, QUEUE_HOST, observe(ledger->posted));
         publish(ledger->scope->first_unfinished, head_number_or(ledger, QUEUE_DEVICE, on_host));
@@ -228,11 +277,7 @@ static void end_token(ledger *ledger, entry *done, belay_status status)
 void ledger_finish(ledger *ledger, const posted_op *op, nanos now)
 {
     entry *done = entry_of(op);
-    op_queue *queue = &ledger->queues[done->queue];
-    bool was_head = first_in(queue) == done;
-    list_remove(&done->node);
-    if (was_head)
-        start_clock(ledger, queue, now);
+    dequeue(ledger, done, now);
     count_finished(ledger, done);
     if (feed_is_on())
         feed_progress();
@@ -246,8 +291,13 @@ void ledger_note_started(ledger *ledger, const posted_op *op, nanos now)
         return;
     started->stage = STAGE_RUNNING;
     recorder_start(&ledger->recorder, started->serial);
-    if (ledger_is_head(ledger, op))
+    if (started->queue == QUEUE_UNSTARTED) {
+        dequeue(ledger, started, now);
+        started->queue = QUEUE_UNDER_WAY;
+        enqueue(ledger, started, now);
+    } else if (ledger_is_head(ledger, op)) {
         start_clock(ledger, &ledger->queues[started->queue], now);
+    }
 }
 
 void ledger_note_waiting(ledger *ledger, const posted_op *op, int peer)

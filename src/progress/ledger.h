@@ -2,9 +2,9 @@
  *
  * Collectives share one numbering, and wait in one queue for the host and one for the device. Sends
  * and receives have a queue for each place, direction and peer. Only the clock of a queue's head
- * runs. An executor finishes operations; it never ends a token with an error. When the scope fails,
- * the ledger ends every pending token, so an executor must not touch an operation once
- * abort_is_halted has been true at the start of its poll.
+ * runs, but for QUEUE_UNDER_WAY. An executor finishes operations; it never ends a token with an
+ * error. When the scope fails, the ledger ends every pending token, so an executor must not touch
+ * an operation once abort_is_halted has been true at the start of its poll.
  *
  * The first half needs the engine lock. The second is for the watchdog, and takes no lock. */
 #pragma once
@@ -19,7 +19,10 @@ typedef int ledger_queue;
 enum {
     QUEUE_HOST,
     QUEUE_DEVICE,
-    QUEUE_REPLAY, /* holds no token: see ledger_show_replay */
+    QUEUE_REPLAY,    /* holds no token: see ledger_show_replay */
+    QUEUE_PUTS,      /* on the host */
+    QUEUE_UNSTARTED, /* puts and waits on streams, until they start */
+    QUEUE_UNDER_WAY, /* then they are here, with the host's waits: each has a clock; by deadline */
     QUEUE_FIRST_TRANSFER
 };
 
@@ -41,14 +44,15 @@ typedef enum op_class {
     CLASS_COLLECTIVE,
     CLASS_SEND,
     CLASS_RECV,
+    CLASS_PUT,
+    CLASS_WAIT,
     CLASS_COUNT
 } op_class;
 
 static inline op_class ledger_class(const op_signature *signature)
 {
-    if (!signature_is_transfer(signature))
-        return CLASS_COLLECTIVE;
-    return signature->kind == OP_SEND ? CLASS_SEND : CLASS_RECV;
+    /* From OP_SEND on, each kind is a class. */
+    return signature->kind < OP_SEND ? CLASS_COLLECTIVE : CLASS_SEND + signature->kind - OP_SEND;
 }
 
 typedef enum op_stage {
@@ -62,6 +66,13 @@ typedef struct op_extent {
     uint64_t bytes;
 } op_extent;
 
+/* Only for a put or a wait. */
+typedef struct op_target {
+    belay_window *window;
+    uint64_t offset;
+    uint64_t next_signals; /* nonzero: it waits for so many more than the last such wait */
+} op_target;
+
 typedef struct posted_op {
     uint64_t number;
     op_signature signature;
@@ -71,6 +82,7 @@ typedef struct posted_op {
     op_extent *extents;
     uint64_t scalar;           /* one element, in the low bytes */
     const void *device_scalar; /* instead, unless NULL */
+    op_target target;
     void *stream;
     nanos timeout;
     struct request *request;
@@ -95,6 +107,10 @@ const posted_op *ledger_post(ledger *ledger, const posted_op *op, nanos now);
 /* NULL if the queue is empty. */
 const posted_op *ledger_head(const ledger *ledger, ledger_queue queue);
 bool ledger_is_head(const ledger *ledger, const posted_op *op);
+/* The one behind it in its queue, or NULL. */
+const posted_op *ledger_next(const ledger *ledger, const posted_op *op);
+/* NANOS_NEVER or later while its clock does not run. */
+nanos ledger_deadline(const ledger *ledger, const posted_op *op);
 /* A bit for each peer to which a host send, or from which a host receive, is pending. */
 uint64_t ledger_host_transfers(const ledger *ledger, op_kind kind);
 /* Ends its token OK. It need not be a head; if it is, the clock of the next starts. */

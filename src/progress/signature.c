@@ -39,6 +39,8 @@ const char *signature_kind_name(const op_signature *signature)
         [OP_ALLTOALLV] = "alltoallv",
         [OP_SEND] = "send",
         [OP_RECV] = "receive",
+        [OP_PUT] = "put",
+        [OP_WAIT] = "wait",
     };
     return names[signature->kind < OP_KIND_END ? signature->kind : 0];
 }
@@ -55,8 +57,14 @@ __attribute__((format(printf, 2, 3))) static void append(signature_text *out, co
 
 static void append_name(signature_text *out, const op_signature *signature, uint64_t number)
 {
-    append(out, "%s%s #%" PRIu64, signature->is_captured ? "captured " : "",
-           signature_kind_name(signature), number);
+    append(out, "%s%s", signature->is_captured ? "captured " : "", signature_kind_name(signature));
+    if (signature->kind == OP_PUT)
+        append(out, " to rank %d in window %u", signature->root, signature_window(signature));
+    else if (signature->kind == OP_WAIT)
+        append(out, " for signal %d of rank %d in window %u", signature_signal(signature),
+               signature->root, signature_window(signature));
+    else
+        append(out, " #%" PRIu64, number);
     if (signature_is_transfer(signature))
         append(out, " %s rank %d", signature->kind == OP_SEND ? "to" : "from", signature->root);
 }
@@ -67,6 +75,8 @@ static void append_details(signature_text *out, const op_signature *signature)
     append(out, " (");
     if (signature->kind == OP_ALLTOALLV)
         append(out, "%s, ", type);
+    else if (signature->kind == OP_WAIT)
+        append(out, "until %" PRIu64 ", ", signature->count);
     else if (signature->kind != OP_BARRIER)
         append(out, "%" PRIu64 " x %s, ", signature->count, type);
     if (signature->kind == OP_ALLTOALLV && signature->count)

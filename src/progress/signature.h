@@ -18,6 +18,8 @@ typedef enum op_kind {
     OP_ALLTOALLV,
     OP_SEND,
     OP_RECV,
+    OP_PUT,
+    OP_WAIT, /* for a signal */
     OP_KIND_END
 } op_kind;
 
@@ -45,6 +47,35 @@ static inline bool signature_equal(const op_signature *a, const op_signature *b)
 static inline bool signature_is_transfer(const op_signature *signature)
 {
     return signature->kind == OP_SEND || signature->kind == OP_RECV;
+}
+
+/* The count of a put is its bytes, and that of a wait the count that it waits for. The number of
+ * either is its place: which signal, or -1, of which window. */
+static inline bool signature_is_one_sided(const op_signature *signature)
+{
+    return signature->kind == OP_PUT || signature->kind == OP_WAIT;
+}
+
+#define PLACES_PER_WINDOW (2 * BELAY_MAX_SIGNALS)
+
+static inline uint32_t signature_place(uint32_t window, int signal)
+{
+    return window * PLACES_PER_WINDOW + (uint32_t)signal + 1;
+}
+
+static inline uint32_t signature_window(const op_signature *signature)
+{
+    return signature->number / PLACES_PER_WINDOW;
+}
+
+static inline int signature_signal(const op_signature *signature)
+{
+    return (int)(signature->number % PLACES_PER_WINDOW) - 1;
+}
+
+static inline bool signature_is_collective(const op_signature *signature)
+{
+    return !signature_is_transfer(signature) && !signature_is_one_sided(signature);
 }
 
 static inline bool signature_has_root(const op_signature *signature)

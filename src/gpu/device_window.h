@@ -1,0 +1,27 @@
+/* The memory of device windows. Workers only, unless said.
+ *
+ * Whoever delivers must be able to write it without a CUDA call. So a window is in device memory
+ * only if every peer's GPU maps it, and otherwise in pinned host memory, which the receiver's
+ * progress loop writes. The same goes for its counters. */
+#pragma once
+
+#include "gpu/allocations.h"
+#include "gpu/gpu.h"
+
+/* What a communicator's device windows share. The first four are the same at every rank. */
+typedef struct window_paths {
+    device *device;
+    const roster *group;
+    bool data_is_direct;
+    bool signals_are_direct;
+
+    /* Made with the first window. */
+    pinned *memory;
+    CUdeviceptr queue;
+    ring ring;
+} window_paths;
+
+/* As gpu_window_new. The other gpu_window_ functions are in device_window.c too. */
+belay_status device_window_new(window_paths *paths, window *self, void *memory);
+/* After the last window's release. */
+void device_window_free_paths(window_paths *paths);
