@@ -13,7 +13,7 @@ target_link_libraries(tool_steady PRIVATE belay_tool_parts)
 set(scripts chaos run respawn perf info launchers examples)
 # These two link the library to programs that have no sanitizer.
 if(NOT BELAY_SANITIZE)
-  list(APPEND scripts install)
+  list(APPEND scripts install drop_in)
   if(BELAY_BENCH)
     list(APPEND scripts bench)
   endif()
