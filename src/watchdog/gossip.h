@@ -54,6 +54,7 @@ typedef struct rumour {
     uint64_t nics_down;
     uint64_t doubt_serial;
     nanos doubted_at;
+    nanos doubted_since; /* the first of the present run of doubts */
     uint64_t alive_serial;
     nanos alive_at;
     uint64_t inquiry_serial;

@@ -65,12 +65,24 @@ void silence_take_alive(gossip *gossip, int from, const note *note, nanos now)
     gossip_spread(gossip, note, from);
 }
 
+static bool was_doubted_within(const rumour *of, nanos span, nanos now)
+{
+    return of->presence == PRESENT && of->doubt_serial && now - of->doubted_at < span;
+}
+
+static bool is_in_doubt(const gossip *gossip, int rank, nanos now)
+{
+    return was_doubted_within(&gossip->rumours[rank], gossip->peer_timeout / 3, now);
+}
+
 void silence_take_doubt(gossip *gossip, int from, const note *note, nanos now)
 {
     rumour *of = &gossip->rumours[note->rank];
     if (note->serial <= of->doubt_serial)
         return;
 
+    if (!is_in_doubt(gossip, note->rank, now))
+        of->doubted_since = now;
     of->doubt_serial = note->serial;
     of->doubted_at = now;
     of->doubter = (int)note->doubter;
@@ -93,11 +105,6 @@ void silence_note_unreachable(silence *silence, int peer, const char *tried, nan
     (void)snprintf(silence->tried, sizeof silence->tried, "%s", peer < 0 ? "" : tried);
 }
 
-static bool was_doubted_within(const rumour *of, nanos span, nanos now)
-{
-    return of->presence == PRESENT && of->doubt_serial && now - of->doubted_at < span;
-}
-
 static bool has_answered_since(const rumour *of, nanos since)
 {
     return of->alive_serial && of->alive_at >= since;
@@ -113,11 +120,6 @@ void silence_doubt(gossip *gossip, int rank, nanos now)
     note made = {.kind = NOTE_DOUBT, .rank = rank, .serial = of->doubt_serial + 1};
     made.doubter = gossip->roster->rank;
     silence_take_doubt(gossip, -1, &made, now);
-}
-
-static bool is_in_doubt(const gossip *gossip, int rank, nanos now)
-{
-    return was_doubted_within(&gossip->rumours[rank], gossip->peer_timeout / 3, now);
 }
 
 bool silence_is_known_alive(const gossip *gossip, int rank, nanos now)
@@ -168,6 +170,13 @@ static void blame_highest_cut(gossip *gossip, int peer, const char *tried, nanos
     silence_blame_cut(gossip, own, peer, tried, now);
 }
 
+/* The answer to a fresh doubt may be on its way. */
+static bool has_failed_to_answer(const gossip *gossip, int rank, nanos now)
+{
+    return is_in_doubt(gossip, rank, now) && !silence_is_known_alive(gossip, rank, now) &&
+           now - gossip->rumours[rank].doubted_since >= silence_beat(gossip->peer_timeout);
+}
+
 static void blame_lowest_silent(gossip *gossip, int peer, nanos now)
 {
     const roster *roster = gossip->roster;
@@ -181,8 +190,7 @@ static void blame_lowest_silent(gossip *gossip, int peer, nanos now)
     }
 
     int rank = 0;
-    while (rank < peer &&
-           (!is_in_doubt(gossip, rank, now) || silence_is_known_alive(gossip, rank, now)))
+    while (rank < peer && !has_failed_to_answer(gossip, rank, now))
         rank++;
     gossip_blame(gossip, now, BELAY_ERR_PEER_SILENT, rank,
                  "%s has been silent for %s%s: it is stopped, hung or cut off",
