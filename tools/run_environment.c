@@ -138,7 +138,7 @@ static bool find_drop_in(char path[PATH_MAX])
     char guess[PATH_MAX];
     snprintf(guess, sizeof guess, "%s/belay/nccl/" DROP_IN, dirname(folder));
     if (!realpath(guess, path)) {
-        cli_say("--nccl: %s: %s. A build without CUDA has no drop-in", guess, strerror(errno));
+        cli_say("--nccl: %s: %s", guess, strerror(errno));
         return false;
     }
     if (strchr(path, ':')) {

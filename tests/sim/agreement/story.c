@@ -4,7 +4,7 @@
 
 #include "sim/agreement/faults.h"
 
-/* Every doubt floods the group, so a large one with many silent ranks takes too long. */
+/* Every doubt and goodbye floods the group, so a large one can afford only a few. */
 #define ISLAND_MAX 40
 #define LARGE_ISLAND_MAX 3
 #define LARGE 100
@@ -49,7 +49,7 @@ static void plan_group(story *self, int size)
     plan->call_count = 2 + agenda_pick(time, CALLS_MAX - 1);
     memcpy(plan->topics, scripts[agenda_pick(time, 4)], sizeof plan->topics);
     plan->think = spans[agenda_pick(time, 4)];
-    plan->lingers = agenda_one_in(time, 3);
+    plan->lingers = agenda_one_in(time, 3) || plan->size > LARGE;
     plan->call_timeout = LONG_CALL;
     if (is_storm && !agenda_one_in(time, 4))
         plan->call_timeout = PEER_TIMEOUT / 4 + agenda_span(time, 3 * PEER_TIMEOUT);
