@@ -4,6 +4,7 @@ project(belay VERSION 0.1.0 DESCRIPTION "Fault-tolerant, nonblocking collectives
 option(BELAY_CUDA "Build the GPU code, if the CUDA Toolkit is found" ON)
 option(BELAY_VERBS "Build the RDMA transport, if libibverbs' headers are found" ON)
 option(BELAY_BENCH "Build the benchmarks; those against MPI and NCCL if they are found" ON)
+option(BELAY_FUZZ "Build the fuzz targets with libFuzzer, which needs Clang" OFF)
 option(BELAY_WERROR "Treat warnings as errors" OFF)
 set(BELAY_SANITIZE "" CACHE STRING "Passed to -fsanitize=, such as address,undefined or thread")
 set(BELAY_KERNEL_IMAGES "" CACHE PATH
@@ -21,7 +22,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra -Wformat=2 -Wundef -Wvla -Wno-format-truncation
+add_compile_options(-Wall -Wextra -Wformat=2 -Wundef -Wvla
+                    $<$<C_COMPILER_ID:GNU>:-Wno-format-truncation>
                     $<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes>
                     $<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes>
                     $<$<BOOL:${BELAY_WERROR}>:-Werror>)
@@ -29,6 +31,9 @@ if(BELAY_SANITIZE)
   add_compile_options(-fsanitize=${BELAY_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${BELAY_SANITIZE})
+endif()
+if(BELAY_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
 find_package(Threads REQUIRED)

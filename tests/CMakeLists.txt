@@ -81,6 +81,7 @@ else()
 endif()
 
 add_subdirectory(nccl)
+add_subdirectory(fuzz)
 include(fault_inject/network.cmake OPTIONAL)
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/tool/CMakeLists.txt)
   add_subdirectory(tool)
