@@ -78,8 +78,10 @@ static belay_status issue(const call *c, belay_token *token)
         return belay_send(comm, c->send, c->count, dtype, c->peer, &opts, token);
     case CALL_RECV:
         return belay_recv(comm, c->recv, c->count, dtype, c->peer, &opts, token);
+    case CALL_PUT:
+        return belay_put(c->window, c->send, c->count, c->peer, c->offset, c->signal, &opts, token);
     default:
-        return BELAY_ERR_UNSUPPORTED;
+        return belay_wait_next_signals(c->window, c->peer, c->signal, c->count, &opts, token);
     }
 }
 

@@ -27,3 +27,9 @@ belay_opts device_opts(cudaStream_t stream)
 {
     return *BELAY_STREAM(stream);
 }
+
+belay_status device_attach(belay_comm *comm, void *memory, size_t bytes, belay_window **window,
+                           belay_token *token)
+{
+    return belay_window_attach(comm, memory, bytes, 0, window, BELAY_STREAM(NULL), token);
+}

@@ -19,6 +19,8 @@ static const struct {
 } defaults[] = {
     /* NCCL's callers do not check before they use an output. */
     {"on_failure", "hold"},
+    /* So that one that only synchronises gets a CUDA error, and does not hang. */
+    {"hold_timeout", "2m"},
     /* A group's sends and receives must all fit at once. */
     {"max_in_flight", "1024"},
 };

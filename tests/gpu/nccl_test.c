@@ -1,5 +1,6 @@
 /* The drop-in libnccl.so.2 on a GPU: the cases of tests/nccl, and those that need a stream. */
-#include <string.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "harness/cuda_check.h"
 #include "nccl/program.h"
@@ -10,6 +11,28 @@ void medium_drain(job_rank *self, ncclComm_t comm)
 {
     (void)comm;
     expect_stream_drains(self);
+}
+
+void *medium_allocate(size_t bytes)
+{
+    void *memory = NULL;
+    expect_success(ncclMemAlloc(&memory, bytes));
+    return memory;
+}
+
+void medium_free(void *memory)
+{
+    expect_success(ncclMemFree(memory));
+}
+
+void *medium_last_window(void *memory)
+{
+    return memory;
+}
+
+void medium_read(void *to, const void *from, size_t bytes)
+{
+    device_copy(to, from, bytes);
 }
 
 /* ---- The held stream ---- */
@@ -57,6 +80,37 @@ TEST(nothing_behind_a_failed_collective_runs_until_the_abort)
     run_program(2, hold_until_abort);
 }
 
+static void only_synchronise(job_rank *self)
+{
+    set_variable("BELAY_HOLD_TIMEOUT", "500ms");
+    set_variable("BELAY_GPU_ENGINE", self->arg);
+    ncclComm_t comm = join(self, 1);
+    buffer model = buffer_new(true, 64, 0);
+    trial t = sum_for(comm, 1000, 2);
+    int64_t start = now_ms();
+    fail_ahead_of_a_consumer(self, comm, &t, &model);
+    if (self->rank == 1)
+        return;
+
+    cudaError_t error = cudaErrorNotReady;
+    expect_eventually((error = cudaStreamQuery(self->opts.stream)) != cudaErrorNotReady);
+    expect(error != cudaSuccess && now_ms() - start >= 500);
+    expect_result(state_of(comm), ncclRemoteError);
+    expect_success(ncclCommAbort(comm));
+}
+
+TEST(a_stream_that_nobody_frees_ends_in_a_cuda_error)
+{
+    if (getenv("CUDA_MPS_PIPE_DIRECTORY") || access("/tmp/nvidia-mps/control", F_OK) == 0)
+        skip("under MPS, a trap can harm other clients");
+    static const char *const engines[] = {"kernel", "auto", "copy"};
+    for (int i = 0; i < 3; i++) {
+        job_plan plan = program_plan(2, only_synchronise);
+        plan.arg = engines[i];
+        job_run(&plan);
+    }
+}
+
 /* ---- Graphs ---- */
 
 static void replay_a_group(job_rank *self)
@@ -92,4 +146,31 @@ static void replay_a_group(job_rank *self)
 TEST(a_captured_group_is_right_in_every_replay)
 {
     run_program(2, replay_a_group);
+}
+
+/* ---- Windows ---- */
+
+static void register_across_hosts(job_rank *self)
+{
+    set_variable("NCCL_HOSTID", self->rank ? "host-b" : "host-a");
+    ncclComm_t comm = join(self, 1);
+    void *stream = self->opts.stream;
+    void *memory = medium_allocate(MiB);
+    ncclWindow_t window = NULL;
+    int peer = 1 - self->rank;
+    expect_success(ncclCommWindowRegister(comm, memory, MiB, &window, 1));
+    expect_error(ncclPutSignal(memory, 1, ncclInt8, peer, window, 8, 0, 0, 0, comm, stream),
+                 ncclInvalidUsage, "map each other's memory");
+
+    expect_success(ncclSignal(peer, 0, 0, 0, comm, stream));
+    expect_success(ncclWaitSignal(1, &(ncclWaitSignalDesc_t){1, peer, 0, 0}, comm, stream));
+    expect_sum(self, comm, 1);
+    expect_success(ncclCommWindowDeregister(comm, window));
+    leave(self, comm);
+    medium_free(memory);
+}
+
+TEST(across_hosts_a_window_is_registered_but_takes_no_puts)
+{
+    run_program(2, register_across_hosts);
 }

@@ -25,6 +25,7 @@ TEST(the_stream_is_held_by_default)
 {
     forget_variables();
     expect_option("on_failure", "hold");
+    expect_option("hold_timeout", "2m");
     expect_option("gpu_engine", "auto");
     expect_option("transports", "shm,verbs,tcp");
     expect_option("rails", "all");

@@ -11,6 +11,12 @@ extern const bool medium_is_gpu;
 /* Waits for the work that has been posted. Host work on one communicator has no order across kinds
  * of operation. */
 void medium_drain(job_rank *self, ncclComm_t comm);
+/* Memory that can be registered as a window. */
+void *medium_allocate(size_t bytes);
+void medium_free(void *memory);
+/* Where puts land in the window that was registered last, over that memory. */
+void *medium_last_window(void *memory);
+void medium_read(void *to, const void *from, size_t bytes);
 
 /* ---- The rest ---- */
 
