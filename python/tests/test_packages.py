@@ -21,6 +21,11 @@ with belay_ccl.Communicator() as comm:
     comm.allreduce(values).wait()
 print(values[0], belay_ccl.__file__, belay_ccl.library_dir(), belay_ccl.include_dir())
 """
+NCCL_VERSION = """
+import ctypes
+ctypes.CDLL(None).ncclGetVersion(ctypes.byref(version := ctypes.c_int()))
+print(version.value, open("/proc/self/maps").read())
+"""
 
 
 class Packages(PackageTest):
@@ -38,6 +43,8 @@ class Packages(PackageTest):
             self.assertEqual([path for path in paths if not Path(path).is_relative_to(place)], [])
         job = self.call(belay, "run", "-n", 2, "--no-prefix", belay, *QUICK_PERF, **variables)
         self.expect_checked_job(2, job.stdout)
+        job = self.call(belay, "run", "-n", 1, "--nccl", python, "-c", NCCL_VERSION, **variables)
+        self.assertRegex(job.stdout, rf"(?s)228\d\d .* {place}\S*/lib/belay/nccl/libnccl\.so\.2")
 
     def expect_the_installed_tree(self, prefix: Path) -> None:
         """It has the files that `cmake --install` lays down, less links and CMake's own."""
@@ -47,8 +54,8 @@ class Packages(PackageTest):
             name = re.sub(r"(\.so\.\d+)[.\d]*$", r"\1", str(path.relative_to(model)))
             if not path.is_symlink() and "belay-config-" not in name:
                 self.assertTrue((prefix / name).exists(), name)
-        for library in prefix.glob("lib/belay/*/*.so.*"):
-            self.assertIn(f"libbelay.so.0 => {prefix}/", self.call("ldd", library).stdout)
+        drop_in = prefix / "lib" / "belay" / "nccl" / "libnccl.so.2"
+        self.assertIn(f"libbelay.so.0 => {prefix}/", self.call("ldd", drop_in).stdout)
 
     def commit_a_copy(self) -> str:
         """So that changes which are not committed are tested too."""
@@ -98,7 +105,8 @@ class Packages(PackageTest):
         platform = sysconfig.get_platform().replace("-", "_")
         self.assertEqual(wheel.name, f"belay_ccl-{version}-py3-none-{platform}.whl")
         with zipfile.ZipFile(wheel) as contents:
-            self.assertIn("belay_ccl/py.typed", contents.namelist())
+            for name in ("py.typed", "torch/__init__.py"):
+                self.assertIn(f"belay_ccl/{name}", contents.namelist())
 
         venv = self.folder / "venv"
         python = venv / "bin" / "python"
