@@ -67,11 +67,13 @@ install_python_env() {
     [[ $(cat "$python_env/belay-versions" 2>/dev/null) != "$wanted" ]] || return 0
 
     heading "Installing NumPy, PyTorch and the Python linters in $python_env"
-    if [[ ! -d $python_env ]] && command -v micromamba >/dev/null; then
+    if [[ ! -e $python_env/pyvenv.cfg ]] && command -v micromamba >/dev/null; then
         # PyPI's PyTorch brings gigabytes of CUDA libraries; this one does not.
-        micromamba create --quiet --yes --prefix "$python_env" --channel conda-forge \
+        local verb=create
+        [[ ! -d $python_env/conda-meta ]] || verb=install
+        micromamba "$verb" --quiet --yes --prefix "$python_env" --channel conda-forge \
             "pytorch-cpu=$TORCH_VERSION" numpy pip || return
-    elif [[ ! -d $python_env/conda-meta ]]; then
+    else
         python3 -c 'import ensurepip' 2>/dev/null || install_missing python3-venv
         [[ -x $python_env/bin/pip ]] || python3 -m venv "$python_env" || return
         from_pypi+=("torch==$TORCH_VERSION" numpy "pip>=22.3")
