@@ -57,6 +57,7 @@ message(STATUS "Belay: CUDA ${BELAY_HAS_CUDA}, verbs ${BELAY_HAS_VERBS}")
 add_compile_definitions(BELAY_HAS_CUDA=$<BOOL:${BELAY_HAS_CUDA}>
                         BELAY_HAS_VERBS=$<BOOL:${BELAY_HAS_VERBS}>)
 
+include(cmake/cuda_sources.cmake)
 add_subdirectory(src)
 add_subdirectory(src/nccl)
 add_subdirectory(tools)

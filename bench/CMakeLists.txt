@@ -9,6 +9,12 @@ target_link_libraries(bench_lifecycle PRIVATE bench_parts)
 add_executable(bench_failover failover.c failover_pair.c)
 target_link_libraries(bench_failover PRIVATE belay_cluster belay::belay Threads::Threads m)
 
+if(BELAY_HAS_CUDA)
+  add_executable(bench_windows windows.c)
+  belay_cuda_sources(bench_windows window_kernels.cu)
+  target_link_libraries(bench_windows PRIVATE belay_tool_parts)
+endif()
+
 find_package(MPI QUIET COMPONENTS C)
 if(MPI_C_FOUND)
   add_executable(bench_beside_mpi compare.c peer_mpi.c)

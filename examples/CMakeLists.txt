@@ -7,7 +7,14 @@ target_link_libraries(example_failure PRIVATE belay::belay)
 add_executable(example_ring ring.c)
 target_link_libraries(example_ring PRIVATE belay::belay)
 
+add_executable(example_put_alltoall put_alltoall.c)
+target_link_libraries(example_put_alltoall PRIVATE belay::belay)
+
 if(BELAY_HAS_CUDA)
+  add_executable(example_tiles)
+  belay_cuda_sources(example_tiles tiles.cu)
+  target_link_libraries(example_tiles PRIVATE belay::belay)
+
   add_executable(example_stream stream.c)
   target_link_libraries(example_stream PRIVATE belay::belay CUDA::cudart_static)
 endif()

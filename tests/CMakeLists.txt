@@ -7,7 +7,7 @@ target_include_directories(belay_check PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 # Jobs of rank processes. A program links it with either belay or belay_internals.
 add_library(belay_harness STATIC harness/board.c harness/buffer.c harness/expect.c harness/job.c
             harness/process.c harness/rank.c harness/reference.c harness/trial.c
-            harness/operation.c harness/trial_post.c)
+            harness/operation.c harness/trial_post.c harness/window.c)
 target_link_libraries(belay_harness PUBLIC belay_check Threads::Threads m)
 if(BELAY_HAS_CUDA)
   target_sources(belay_harness PRIVATE harness/device.c)
@@ -64,7 +64,8 @@ set_property(TEST unit.collectives unit.detector unit.executor unit.reduce unit.
              sim.link_chaos sim.link_timing APPEND PROPERTY LABELS one_thread)
 add_subdirectory(sim/agreement)
 belay_test_folder(api LIBRARIES belay_scenarios belay)
-belay_test_folder(fault_inject LIBRARIES belay_scenarios belay EXCEPT "network|shortage")
+belay_test_folder(fault_inject LIBRARIES belay_scenarios belay EXCEPT "network|shortage|forged")
+belay_test_program(fault_inject fault_inject/forged_puts_test.c belay_harness belay_internals)
 belay_test_folder(soak LIBRARIES belay_scenarios belay)
 
 belay_test_program(fault_inject fault_inject/shortage_test.c belay_harness belay_internals)
@@ -74,7 +75,8 @@ foreach(name malloc calloc realloc aligned_alloc strdup mmap ftruncate memfd_cre
 endforeach()
 
 if(BELAY_HAS_CUDA)
-  belay_test_folder(gpu LIBRARIES belay_scenarios belay EXCEPT "nccl")
+  belay_test_folder(gpu LIBRARIES belay_scenarios belay EXCEPT "nccl|device_header")
+  include(gpu/device_header.cmake)
 else()
   add_test(NAME gpu.not_built COMMAND sh -c "echo 'skipped: built without CUDA'; exit 77")
   set_tests_properties(gpu.not_built PROPERTIES SKIP_RETURN_CODE 77 LABELS gpu)

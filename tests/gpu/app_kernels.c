@@ -58,11 +58,11 @@ static void launch(CUfunction kernel, void *stream, void **arguments)
     expect_equal(launch_kernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL), CUDA_SUCCESS);
 }
 
-static CUmodule load_module(void)
+static CUmodule load_module(const void *image)
 {
     __typeof__(cuModuleLoadData) *load = driver_function("cuModuleLoadData");
     CUmodule module = NULL;
-    expect_equal(load(&module, ptx), CUDA_SUCCESS);
+    expect_equal(load(&module, image), CUDA_SUCCESS);
     return module;
 }
 
@@ -77,7 +77,7 @@ static CUfunction find_kernel(CUmodule module, const char *name)
 void app_kernels_load(void)
 {
     launch_kernel = driver_function("cuLaunchKernel");
-    CUmodule module = load_module();
+    CUmodule module = load_module(ptx);
     nothing = find_kernel(module, "nothing");
     store = find_kernel(module, "store");
     busy = find_kernel(module, "busy");
@@ -98,7 +98,12 @@ void app_launch_nothing(void *stream)
 
 void app_launch_new_kernel(void *stream)
 {
-    launch(find_kernel(load_module(), "nothing"), stream, NULL);
+    app_launch_image(ptx, "nothing", stream, NULL);
+}
+
+void app_launch_image(const void *image, const char *name, void *stream, void **arguments)
+{
+    launch(find_kernel(load_module(image), name), stream, arguments);
 }
 
 void app_launch_illegal_access(void *stream)

@@ -25,6 +25,25 @@ class Examples(ToolTest):
             [f"[{rank}] sent {100 + rank}, received {100 + (rank + 2) % 3}" for rank in range(3)],
         )
 
+    def test_put_alltoall(self) -> None:
+        result = self.call(BELAY, "run", "-n", 3, BUILD / "bin" / "example_put_alltoall")
+        self.assertEqual(
+            sorted(result.stdout.splitlines()),
+            [
+                f"[{rank}] round {turn}: {turn}0{rank} {turn}1{rank} {turn}2{rank}"
+                for rank in range(3)
+                for turn in (1, 2, 3)
+            ],
+        )
+
+    def test_tiles(self) -> None:
+        if not has_gpu():
+            self.skipTest("there is no GPU")
+        for p2p in ("on", "off"):
+            program = BUILD / "bin" / "example_tiles"
+            result = self.call(BELAY, "run", "-n", 3, program, BELAY_GPU_P2P=p2p)
+            self.assertEqual(result.stdout, "[2] BELAY_OK: 1048576 of 1048576 sums are right\n")
+
     def test_failure(self) -> None:
         self.expect_survivors_to_name_the_last_rank("example_failure")
 

@@ -11,6 +11,13 @@
 /* Megabits a second into each NIC, so that the ranks mostly wait for the network. */
 #define DRILL_RATE 400
 
+typedef enum drill_work {
+    WORK_OUT_OF_PLACE,
+    WORK_IN_PLACE,
+    WORK_SMALL, /* an allreduce of one chunk */
+    WORK_BARRIER
+} drill_work;
+
 typedef struct drill_plan {
     const char *hosts; /* a letter per rank, as for a job; "ab" if NULL */
     int rails;
@@ -22,14 +29,10 @@ typedef struct drill_plan {
     void (*prepare)(job_rank *self); /* on the rank's host, before create */
     void (*run)(job_rank *self);     /* in place of the collectives */
     bool creates_itself;             /* then the parent cannot ask for counters */
+    /* In place of each collective, and once after the last. */
+    belay_status (*round)(job_rank *self, drill_work work, int round);
+    void (*after_rounds)(int rounds);
 } drill_plan;
-
-typedef enum drill_work {
-    WORK_OUT_OF_PLACE,
-    WORK_IN_PLACE,
-    WORK_SMALL, /* an allreduce of one chunk */
-    WORK_BARRIER
-} drill_work;
 
 typedef struct drill {
     drill_plan plan;

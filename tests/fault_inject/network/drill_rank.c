@@ -150,22 +150,27 @@ static void record_failure(job_rank *self, belay_status status)
     seat->has_failed = true;
 }
 
-static void run_rounds(job_rank *self, bool expects_failure)
+static void run_rounds(job_rank *self, const drill_plan *plan)
 {
     belay_status status = BELAY_OK;
     drill_work work;
     for (int round = 0; status == BELAY_OK && begin_round(board_of(self), round, &work); round++) {
-        status = work == WORK_BARRIER ? run_barrier(self) : run_allreduce(self, work, round);
+        if (plan->round)
+            status = plan->round(self, work, round);
+        else
+            status = work == WORK_BARRIER ? run_barrier(self) : run_allreduce(self, work, round);
         seat_of(self)->rounds_done += status == BELAY_OK;
         if (work == WORK_SMALL || work == WORK_BARRIER)
             sleep_ms(1);
     }
-    if (expects_failure) {
+    if (plan->expects_failure) {
         record_failure(self, status);
     } else {
         expect_status(status, BELAY_OK);
         expect_healthy(self);
     }
+    if (plan->after_rounds)
+        plan->after_rounds(seat_of(self)->rounds_done);
 }
 
 void drill_run_rank(job_rank *self)
@@ -183,7 +188,7 @@ void drill_run_rank(job_rank *self)
     if (d->plan.run)
         d->plan.run(self);
     else
-        run_rounds(self, d->plan.expects_failure);
+        run_rounds(self, &d->plan);
     job_put(self->job, "idle", 1);
     expect(pthread_join(reporter, NULL) == 0);
 }

@@ -1,0 +1,250 @@
+/* The faults of other libraries' puts: a starved proxy, a stale put, a signal before its data. */
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "gpu/app_kernels.h"
+#include "gpu/window_paths.h"
+
+/* ---- Starved proxy ---- */
+
+static void *scratch;
+static void *other_stream;
+
+static void launch_on_the_default_stream(void *stream)
+{
+    (void)stream;
+    app_launch_nothing(NULL);
+}
+
+static void launch_on_another_stream(void *stream)
+{
+    (void)stream;
+    app_launch_nothing(other_stream);
+}
+
+static void *free_scratch(void *unused)
+{
+    expect_cuda(cudaFree(scratch));
+    scratch = NULL;
+    return unused;
+}
+
+static void free_in_another_thread(void *stream)
+{
+    pthread_t thread;
+    expect(pthread_create(&thread, NULL, free_scratch, NULL) == 0);
+    app_launch_nothing(stream);
+    expect(pthread_join(thread, NULL) == 0);
+}
+
+static const struct hazard {
+    const char *name;
+    void (*run)(void *stream);
+} hazards[] = {
+    {"a launch behind it", app_launch_nothing},
+    {"a launch on the default stream", launch_on_the_default_stream},
+    {"a launch on another stream", launch_on_another_stream},
+    {"a first launch", app_launch_new_kernel},
+    {"cudaFree in another thread", free_in_another_thread},
+};
+
+/* Rank 1 starts late and speaks first, so rank 0 has to receive, send and receive again after its
+ * hazard has begun. Each put is of the source's next third. */
+static void converse(job_rank *self, const struct hazard *hazard, bool is_in_a_kernel)
+{
+    const size_t third = 40000;
+    int peer = !self->rank;
+    rank_window w = window_open(self, 3 * third, 1);
+    buffer source = pattern_buffer(self, third, 1);
+    script s = script_new();
+    if (!scratch)
+        expect_cuda(cudaMalloc(&scratch, 4 * MiB));
+    note("%s, %s", is_in_a_kernel ? "a kernel" : "a stream", hazard->name);
+    rank_meet(self);
+    sleep_ms(self->rank ? 30 : 0);
+
+    for (size_t turn = 0; turn < 3; turn++) {
+        bool speaks = turn % 2 != (size_t)self->rank;
+        step next = {.call = speaks ? CALL_PUT_SIGNAL : CALL_WAIT,
+                     .peer = peer,
+                     .bytes = third,
+                     .source = source.data,
+                     .offset = turn * third,
+                     .at_least = turn / 2 + 1};
+        if (is_in_a_kernel)
+            script_add(&s, next);
+        else if (speaks)
+            window_put(&w, next.source, next.bytes, peer, next.offset, 0);
+        else
+            window_wait(&w, peer, 0, next.at_least);
+    }
+    if (is_in_a_kernel)
+        script_launch(&s, self, TEAM_BLOCK, handle_of(&w, 0));
+    hazard->run(self->opts.stream);
+    expect_cuda(cudaDeviceSynchronize());
+
+    expect_script_ok(&s, self);
+    expect_healthy(self);
+    expect_window_pattern(&w, self->rank ? third : 2 * third, third, 1);
+    window_close(&w);
+    buffer_free(&source);
+}
+
+static void face_every_hazard(job_rank *self)
+{
+    if (!other_stream) {
+        app_kernels_load();
+        other_stream = device_new_stream();
+    }
+    for (size_t i = 0; i < sizeof hazards / sizeof *hazards; i++) {
+        converse(self, &hazards[i], true);
+        converse(self, &hazards[i], false);
+    }
+}
+
+TEST_WITHIN(nothing_that_the_application_does_starves_a_wait, 40)
+{
+    run_on_paths(2, PATHS_ALL, face_every_hazard);
+}
+
+TEST_WITHIN(nor_with_one_connection, 40)
+{
+    expect(setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1", 1) == 0);
+    run_on_paths(2, PATHS_ALL, face_every_hazard);
+}
+
+/* ---- Stale put ---- */
+
+static void add_put_and_compare(job_rank *self, int rounds_of_each_team)
+{
+    int *sums = NULL;
+    rank_window w = window_open(self, SUMS_COUNT * sizeof *sums, 1);
+    belay_device_window handle = handle_of(&w, 0);
+    expect_cuda(cudaMalloc((void **)&sums, w.bytes));
+    expect_cuda(cudaMemsetAsync(sums, 0, w.bytes, self->opts.stream));
+    verdict *result = verdict_new(self);
+
+    for (int round = 1; round <= TEAM_KINDS * rounds_of_each_team; round++) {
+        team_kind team = (team_kind)(round % TEAM_KINDS);
+        void *stream = self->opts.stream;
+        note("sums, round %d, team %d", round, team);
+        if (self->rank == 1)
+            expect_cuda(launch_wait_and_compare(team, handle, 0, round, result, stream));
+        expect_barrier(self->comm, NULL);
+        if (self->rank == 0)
+            expect_cuda(launch_add_and_put(team, handle, sums, 1, result, stream));
+        expect_clean(self, result);
+        expect_barrier(self->comm, NULL);
+    }
+    window_close(&w);
+    expect_cuda(cudaFree(sums));
+    expect_cuda(cudaFree(result));
+}
+
+static void add_and_put_briefly(job_rank *self)
+{
+    add_put_and_compare(self, 1);
+}
+
+static void add_and_put_often(job_rank *self)
+{
+    add_put_and_compare(self, 6);
+}
+
+TEST_WITHIN(the_receiver_sees_every_sum, 30)
+{
+    run_on_paths(2, PATHS_ALL, add_and_put_briefly);
+}
+
+/* Between processes, the switch from one to the other is a fence of its own. */
+TEST_WITHIN(the_receiver_sees_every_sum_while_the_sender_runs, 30)
+{
+    run_side_by_side(PATHS_ALL & ~PATH_AUTO, add_and_put_often);
+}
+
+/* ---- Signal before data ---- */
+
+/* All on the stream: new words, the puts, and a comparison right behind each wait. Rounds take the
+ * window's halves in turn; a peer cannot be two rounds ahead. */
+static void exchange(job_rank *self, size_t bytes, uint32_t rounds)
+{
+    size_t share = bytes / 2;
+    void *stream = self->opts.stream;
+    char *source = NULL;
+    rank_window w = window_open(self, rounds > 1 ? 2 * bytes : bytes, 1);
+    expect_cuda(cudaMalloc((void **)&source, bytes));
+    verdict *result = verdict_new(self);
+    uint32_t own = (uint32_t)self->rank;
+    note("an all-to-all of %zu bytes", bytes);
+    expect_barrier(self->comm, NULL);
+
+    for (uint32_t round = 0; round < rounds; round++) {
+        size_t half = round % 2 * bytes;
+        for (uint32_t to = 0; to < 2; to++)
+            expect_cuda(launch_fill(source + to * share, share, 4 * round + 2 * own + to, stream));
+        for (uint32_t to = 0; to < 2; to++)
+            window_put(&w, source + to * share, share, (int)to, half + own * share, 0);
+        for (uint32_t turn = 1; turn <= 2; turn++) {
+            uint32_t from = (own + turn) % 2;
+            window_wait(&w, (int)from, 0, round + 1);
+            expect_cuda(launch_compare(w.base + half + from * share, share,
+                                       4 * round + 2 * from + own, result, stream));
+        }
+    }
+    expect_clean(self, result);
+    expect_barrier(self->comm, NULL);
+    window_close(&w);
+    expect_cuda(cudaFree(source));
+    expect_cuda(cudaFree(result));
+}
+
+static void exchange_ten_thousand_times(job_rank *self)
+{
+    exchange(self, 128, 10000);
+}
+
+static void exchange_at_each_size(job_rank *self)
+{
+    exchange(self, 128, 30);
+    exchange(self, 32 * KiB, 30);
+    exchange(self, 2 * MiB, 10);
+    exchange(self, 64 * MiB, 3);
+}
+
+static void exchange_two_gibibytes(job_rank *self)
+{
+    exchange(self, 2048 * MiB, 2);
+}
+
+static void exchange_two_gibibytes_once(job_rank *self)
+{
+    exchange(self, 2048 * MiB, 1);
+}
+
+TEST_WITHIN(no_signal_is_early_in_ten_thousand_rounds_on_the_copy_engine, 60)
+{
+    run_on_paths(2, PATH_COPY, exchange_ten_thousand_times);
+}
+
+TEST_WITHIN(no_signal_is_early_at_any_size_on_any_path, 40)
+{
+    run_on_paths(2, PATHS_ALL, exchange_at_each_size);
+}
+
+TEST_WITHIN(no_signal_is_early_at_two_gibibytes, 60)
+{
+    run_on_paths(2, PATHS_MAPPED, exchange_two_gibibytes);
+    run_on_paths(2, PATHS_PROXY, exchange_two_gibibytes_once);
+}
+
+static void exchange_without_turns(job_rank *self)
+{
+    exchange(self, 128, 2000);
+    exchange(self, 64 * KiB, 1000);
+    exchange(self, 8 * MiB, 20);
+}
+
+TEST_WITHIN(no_signal_is_early_while_the_sender_runs, 40)
+{
+    run_side_by_side(PATHS_ALL & ~PATH_AUTO, exchange_without_turns);
+}
