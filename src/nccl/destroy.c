@@ -75,6 +75,13 @@ static ncclResult_t finish_abort(const errand *job)
     return comm_report_token(job->function, job->comm, belay_wait(job->token, BELAY_FOREVER));
 }
 
+/* A goodbye that misses its deadline has halted the communicator all the same. */
+static ncclResult_t finish_goodbye(const errand *job)
+{
+    belay_wait(job->token, BELAY_FOREVER);
+    return ncclSuccess;
+}
+
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
     ncclResult_t result = comm ? comm_check(__func__, comm) : ncclSuccess;
@@ -83,11 +90,11 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
 
     /* Programs abort as their ordinary way out, which in NCCL harms no slower peer. A goodbye fails
      * only the operations that this rank has not done. */
-    bool says_goodbye = is_idle(comm);
-    if (!says_goodbye)
-        belay_comm_abort(comm->inner, __func__, NULL, NULL);
-    belay_token token = begin_destroy(comm, says_goodbye ? GOODBYE_MS : 0);
-    return group_finish(&(errand){__func__, finish_abort, .comm = comm, .token = token});
+    if (is_idle(comm))
+        return group_finish(
+            &(errand){__func__, finish_goodbye, comm, .token = begin_destroy(comm, GOODBYE_MS)});
+    belay_comm_abort(comm->inner, __func__, NULL, NULL);
+    return group_finish(&(errand){__func__, finish_abort, comm, .token = begin_destroy(comm, 0)});
 }
 
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags)

@@ -134,7 +134,8 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *memory, size_t bytes,
         result = start_window(__func__, comm, memory, bytes, window);
     if (result != ncclSuccess)
         return group_note(result);
-    return group_finish(&(errand){__func__, finish_registering, comm, .token = (*window)->made});
+    belay_token made = look_up(comm, *window).made;
+    return group_finish(&(errand){__func__, finish_registering, comm, .token = made});
 }
 
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window)

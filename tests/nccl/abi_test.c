@@ -4,16 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "nccl/program.h"
-
-/* Unused: no case here posts an operation. */
-const bool medium_is_gpu = false;
-
-void medium_drain(job_rank *self, ncclComm_t comm)
-{
-    (void)self;
-    fail("communicator %p has no work", (void *)comm);
-}
+#include "nccl/caller.h"
 
 TEST(it_has_nccls_soname_and_every_name_that_nccl_exports)
 {

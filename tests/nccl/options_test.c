@@ -2,9 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "harness/buffer.h"
+#include "nccl/caller.h"
 #include "nccl/nic_filter.h"
 #include "nccl/options.h"
-#include "nccl/program.h"
 
 static const char *value_of(belay_config *options, const char *name)
 {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "harness/trial.h"
-#include "nccl/abi.h"
+#include "nccl/caller.h"
 
 /* ---- What differs between the two ---- */
 
@@ -20,20 +20,9 @@ void medium_read(void *to, const void *from, size_t bytes);
 
 /* ---- The rest ---- */
 
-#define expect_result(call, result) (note_place(HERE), check_result(HERE, #call, call, result))
-#define expect_success(call) expect_result(call, ncclSuccess)
-#define expect_error(call, result, part)                                                           \
-    (expect_result(call, result), expect_contains(ncclGetLastError(NULL), part))
-void check_result(const char *file, int line, const char *text, ncclResult_t actual,
-                  ncclResult_t expected);
-
-/* Drops the developer's own NCCL_ and BELAY_ variables. */
-void forget_variables(void);
-void set_variable(const char *name, const char *value);
 job_plan program_plan(int ranks, void (*run)(job_rank *self));
 void run_program(int ranks, void (*run)(job_rank *self));
 
-ncclConfig_t config_with(int blocking);
 /* Every rank gets the same new id. */
 ncclUniqueId share_id(job_rank *self);
 /* With all the ranks; it is ready on return. */
@@ -50,8 +39,3 @@ ncclResult_t post(const trial *t, ncclComm_t comm, void *stream);
 /* Drains, checks and frees. */
 void finish(job_rank *self, ncclComm_t comm, trial *t);
 void expect_sum(job_rank *self, ncclComm_t comm, uint64_t seed);
-
-/* From here on, what this process writes to stderr can be read back, until stderr_release. */
-void stderr_capture(void);
-const char *stderr_so_far(void);
-void stderr_release(void);
