@@ -9,7 +9,7 @@ typedef unsigned long long word;
 
 /* A bare flag has no way out, and under MPS a kernel that is stuck cannot be killed safely.
  * Counting the polls costs nothing beside the load that each waits for. */
-constexpr unsigned MOST_POLLS = 50000000;
+constexpr unsigned MOST_POLLS = 10000000;
 
 __device__ word now()
 {

@@ -164,6 +164,9 @@ TEST_WITHIN(the_receiver_sees_every_sum_while_the_sender_runs, 30)
 
 /* ---- Signal before data ---- */
 
+/* Two ranks in one process share a launch queue, which neither may fill. */
+#define ROUNDS_QUEUED 8
+
 /* All on the stream: new words, the puts, and a comparison right behind each wait. Rounds take the
  * window's halves in turn; a peer cannot be two rounds ahead. */
 static void exchange(job_rank *self, size_t bytes, uint32_t rounds)
@@ -174,19 +177,23 @@ static void exchange(job_rank *self, size_t bytes, uint32_t rounds)
     rank_window w = window_open(self, rounds > 1 ? 2 * bytes : bytes, 1);
     expect_cuda(cudaMalloc((void **)&source, bytes));
     verdict *result = verdict_new(self);
+    belay_token last_waits[ROUNDS_QUEUED] = {0};
     uint32_t own = (uint32_t)self->rank;
     note("an all-to-all of %zu bytes", bytes);
     expect_barrier(self->comm, NULL);
 
     for (uint32_t round = 0; round < rounds; round++) {
         size_t half = round % 2 * bytes;
+        belay_token *last_wait = &last_waits[round % ROUNDS_QUEUED];
+        if (*last_wait)
+            expect_ok(*last_wait);
         for (uint32_t to = 0; to < 2; to++)
             expect_cuda(launch_fill(source + to * share, share, 4 * round + 2 * own + to, stream));
         for (uint32_t to = 0; to < 2; to++)
             window_put(&w, source + to * share, share, (int)to, half + own * share, 0);
         for (uint32_t turn = 1; turn <= 2; turn++) {
             uint32_t from = (own + turn) % 2;
-            window_wait(&w, (int)from, 0, round + 1);
+            *last_wait = window_wait(&w, (int)from, 0, round + 1);
             expect_cuda(launch_compare(w.base + half + from * share, share,
                                        4 * round + 2 * from + own, result, stream));
         }

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 typedef struct tour {
     unsigned paths;
@@ -41,6 +42,11 @@ static void visit_paths(job_rank *self)
 
 static void run_tour(int ranks, void (*run)(job_rank *self), tour plan)
 {
+    const char *only = getenv("TEST_PATHS");
+    if (only)
+        plan.paths &= (unsigned)strtoul(only, NULL, 10);
+    if (!plan.paths)
+        return;
     job_run(&(job_plan){.ranks = ranks,
                         .on_gpu = true,
                         .options = "op_timeout=15s log=off",

@@ -5,7 +5,7 @@
 #include "harness/cuda_check.h"
 #include "harness/window.h"
 
-/* Bits, to be combined. */
+/* Bits, to be combined. To look into one path, set TEST_PATHS to its number. */
 enum {
     PATH_KERNEL = 1,    /* peer-mapped memory */
     PATH_COPY = 2,      /* the copy engine */

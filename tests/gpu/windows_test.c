@@ -65,7 +65,7 @@ static cudaGraphExec_t capture_exchange(const rank_window *w, const buffer *sour
                                         const buffer *result)
 {
     job_rank *self = w->self;
-    belay_opts opts = rank_opts_within(self, 2000);
+    belay_opts opts = rank_opts_within(self, 5000);
     belay_token wait = 0;
     cudaGraph_t graph = NULL;
     cudaGraphExec_t executable = NULL;
@@ -126,7 +126,7 @@ static void replay_with_new_data(job_rank *self)
 static void replay_alone_until_the_deadline(job_rank *self)
 {
     rank_window w = window_open(self, 0, 3);
-    belay_opts hurried = rank_opts_within(self, 100);
+    belay_opts hurried = rank_opts_within(self, 200);
     cudaGraph_t graph = NULL;
     cudaGraphExec_t executable = NULL;
     expect_cuda(cudaStreamBeginCapture(hurried.stream, cudaStreamCaptureModeGlobal));

@@ -111,13 +111,13 @@ static void a_timeout_says_whose_signal_stands_where(job_rank *self)
     for (int i = 0; i < 3 && self->rank == 1; i++)
         window_signal(&w, 0, 5);
     if (self->rank == 0) {
-        belay_opts hurried = rank_opts_within(self, 100);
+        belay_opts hurried = rank_opts_within(self, 200);
         belay_token wait = 0;
         expect_ok(window_wait(&w, 1, 5, 3));
         int64_t start = now_ms();
         expect_posted(belay_wait_signal(w.handle, 1, 5, 77, &hurried, &wait));
         expect_ends(wait, BELAY_ERR_TIMEOUT);
-        expect_took(start, 100);
+        expect_took(start, 200);
     }
     expect_timeout_message(expect_failure(self, BELAY_ERR_TIMEOUT, 1), 1, 5, 3, 77);
 }
