@@ -24,7 +24,8 @@ if(BELAY_SANITIZE)
 endif()
 sim_test(agreement sim_agreement 0 20000)
 sim_test(agreement_of_300 sim_agreement 0 8 300)
-sim_test(scale sim_scale 4096)
+sim_test(agreement_of_4096 sim_agreement 0 2 4096)
+sim_test(scale sim_scale 1024)
 
 # Does the simulator find bugs? Each of these is a copy of one of the library's files with a piece of
 # text replaced, which the linker takes in place of the original.

@@ -107,6 +107,16 @@ static void plan_one_fault(story *self)
     made->rejects = false;
 }
 
+static void plan_deaths(story *self, int minority)
+{
+    /* Where all ranks have pledged to each other, any number of deaths can be proved. */
+    bool are_proved = self->plan.size <= 5 && agenda_one_in(&self->time, 2);
+    int count = are_proved ? self->plan.size - 1 : minority;
+    for (int i = 0; i < count && i < 4; i++)
+        add_fault(self, !are_proved && agenda_one_in(&self->time, 4) ? FAULT_VANISH : FAULT_KILL,
+                  0);
+}
+
 static void plan_storm(story *self)
 {
     agenda *time = &self->time;
@@ -132,8 +142,7 @@ static void plan_faults(story *self)
     } else if (self->genre == GENRE_ONE_FAULT) {
         plan_one_fault(self);
     } else if (self->genre == GENRE_DEATHS) {
-        for (int i = 0; i < minority && i < 4; i++)
-            add_fault(self, agenda_one_in(&self->time, 4) ? FAULT_VANISH : FAULT_KILL, 0);
+        plan_deaths(self, minority);
     } else if (self->genre == GENRE_PARTITION) {
         fault *wall = add_fault(self, FAULT_PARTITION, NANOS_NEVER);
         vary_wall(self, wall, minority);

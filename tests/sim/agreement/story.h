@@ -8,7 +8,7 @@
 typedef enum genre {
     GENRE_HICCUPS,   /* brief faults: nobody is lost or blamed */
     GENRE_ONE_FAULT, /* one culprit, for the detectors and in the decisions */
-    GENRE_DEATHS,    /* of fewer than half: the rest go on */
+    GENRE_DEATHS,    /* proved, or of fewer than half: the rest go on */
     GENRE_PARTITION, /* that lasts: the majority goes on */
     GENRE_STORM,     /* anything */
     GENRES
