@@ -5,7 +5,7 @@ set(folder ${CMAKE_CURRENT_LIST_DIR}/network)
 add_library(network_common OBJECT ${folder}/drill.c ${folder}/drill_rank.c ${folder}/strike.c
             ${folder}/failover_cases.c ${folder}/outage_cases.c ${folder}/flood_cases.c
             ${folder}/window_cases.c)
-target_link_libraries(network_common PUBLIC belay_cluster belay_harness belay)
+target_link_libraries(network_common PUBLIC belay_scenarios belay)
 
 # network_program(<name> <source in network/>...)
 function(network_program name)

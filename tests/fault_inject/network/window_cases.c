@@ -2,7 +2,7 @@
  * byte, and counts once although it is resent. */
 #include <stdlib.h>
 
-#include "harness/window.h"
+#include "scenarios/windows.h"
 #include "strike.h"
 
 static rank_window halves;
@@ -75,4 +75,9 @@ TEST(a_resent_signal_counts_once)
     }
     expect(replays > 0);
     drill_finish(d);
+}
+
+TEST(odd_puts_are_exact_over_two_rails)
+{
+    drill_finish(drill_start(&(drill_plan){.rails = 2, .run = odd_puts_are_exact}));
 }
