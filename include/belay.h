@@ -9,6 +9,7 @@
 #include "belay/comm.h"
 #include "belay/config.h"
 #include "belay/info.h"
+#include "belay/inspect.h"
 #include "belay/rails.h"
 #include "belay/recovery.h"
 #include "belay/token.h"

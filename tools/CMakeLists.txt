@@ -20,7 +20,7 @@ target_link_libraries(belay_cluster PUBLIC belay_cli)
 
 add_library(belay_tool_commands OBJECT main.c info.c run.c run_environment.c run_keeper.c
             run_members.c run_relay.c run_request.c run_respawn.c run_signals.c
-            perf.c perf_graph.c perf_plan.c perf_report.c)
+            perf.c perf_graph.c perf_plan.c perf_report.c status.c trace.c)
 target_sources(belay_tool_commands PRIVATE chaos.c chaos_conductor.c chaos_launch.c chaos_report.c
                chaos_timeline.c)
 target_link_libraries(belay_tool_commands PUBLIC belay_tool_parts belay_cluster ${CMAKE_DL_LIBS})

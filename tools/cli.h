@@ -5,18 +5,23 @@
 #include <stddef.h>
 
 #define EXIT_USAGE 2
+#define EXIT_NO_JOB 3
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 /* argv[0] is "belay COMMAND". Each returns the exit status. */
 int run_command(int argc, char **argv);
 int info_command(int argc, char **argv);
 int perf_command(int argc, char **argv);
+int status_command(int argc, char **argv);
+int trace_command(int argc, char **argv);
 int chaos_command(int argc, char **argv);
 
 /* Prints one line to stderr, after the command's name. */
 void cli_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Points to --help and gives EXIT_USAGE. */
 int cli_usage_error(void);
+/* Says why a snapshot was refused with that belay_status, and gives the exit status. */
+int status_explain_no_snapshot(int status);
 
 /* A blank one is not. */
 bool is_variable_set(const char *variable);

@@ -11,7 +11,9 @@ static const char help[] =
     "Shows the GPUs, NICs and transports, and the value that each option has in this\n"
     "environment. Exits with 1 if a BELAY_ variable is bad.\n\n"
     "  -v, --verbose  also show what each option does, and its default\n"
-    "  -h, --help     show this\n";
+    "  -h, --help     show this\n\n"
+    "Example:\n"
+    "  BELAY_PEER_TIMEOUT=2s belay info --verbose\n";
 
 static void print_gpus(void)
 {

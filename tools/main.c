@@ -18,6 +18,8 @@ static const struct command {
     {"run", run_command, "start the ranks of a job on this machine"},
     {"info", info_command, "show GPUs, NICs, transports and options"},
     {"perf", perf_command, "time operations and check their results"},
+    {"status", status_command, "say what a running job waits for, and which rank is the cause"},
+    {"trace", trace_command, "merge the flight recorders of a job into one timeline"},
     {"chaos", chaos_command, "rehearse faults on a program, in a network of its own"},
 };
 

@@ -12,8 +12,7 @@
 #define DEFAULT_MOST_BYTES ((size_t)32 << 20)
 
 const char perf_help[] =
-    "Usage: belay perf [OPERATION...] [FLAG...]\n"
-    "       belay run -n 4 -- belay perf -b 8 -e 256M -f 4\n\n"
+    "Usage: belay perf [OPERATION...] [FLAG...]\n\n"
     "Times operations, out of place and in place, and checks their results. Start one\n"
     "process per rank, with any launcher. Exits with 1 on a wrong result or a failure.\n\n"
     "Operations: allreduce (the default), reduce, reduce_scatter, allgather, gather,\n"
@@ -35,7 +34,9 @@ const char perf_help[] =
     "  -G, --cudagraph N      capture the timed operations, and launch the graph N times\n"
     "      --engine ENGINE    kernel, copy or auto (BELAY_GPU_ENGINE)\n"
     "      --json             print a line of JSON in place of each table\n"
-    "  -h, --help             show this\n";
+    "  -h, --help             show this\n\n"
+    "Example:\n"
+    "  belay run -n 4 -- belay perf -b 8 -e 256M -f 4\n";
 
 static bool is(const char *word, const char *name)
 {

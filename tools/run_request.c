@@ -25,7 +25,9 @@ static const char help[] =
     "      --node-rank I     which one this is, from 0\n"
     "      --root HOST:PORT  where rank 0 listens, on machine 0 (BELAY_ROOT)\n"
     "      --join            add the ranks to the job that is running at --root\n"
-    "They share the secret in BELAY_SECRET or, without it, in the user's secret file.\n";
+    "They share the secret in BELAY_SECRET or, without it, in the user's secret file.\n\n"
+    "Example:\n"
+    "  belay run -n 4 -- ./train --epochs 3\n";
 
 static bool read_flag(int flag, run_request *asked)
 {

@@ -6,6 +6,7 @@
 
 #include "coll/executor.h"
 #include "comm/handle.h"
+#include "comm/observer.h"
 #include "comm/settings.h"
 #include "gpu/gpu.h"
 #include "member/neighbours.h"
@@ -61,6 +62,7 @@ struct assembly {
     atomic_uint window_creates; /* posted */
     atomic_uint window_creates_ended;
     int rank_without_gpu; /* the first such, or -1 */
+    observer observer;
     building building;
     teardown teardown;
 };

@@ -9,6 +9,7 @@
 #include "comm/assembly.h"
 #include "comm/call.h"
 #include "comm/family.h"
+#include "comm/portrait.h"
 #include "progress/callbacks.h"
 #include "util/refusal.h"
 #include "util/thread.h"
@@ -27,9 +28,11 @@ _Static_assert(PARCEL_GPU + GPU_SHARED_FDS == PARCEL_FDS, "a parcel has a place 
 /* ---- Stages ----
  * One on a worker has ended when it returns. One on the loop has `advance` handed over. */
 
-static void on_rail(void *listeners, const belay_rail_event *event)
+static void on_rail(void *arg, const belay_rail_event *event)
 {
-    listeners_tell_rail(listeners, event);
+    assembly *parts = arg;
+    observer_note_rail(parts, event);
+    listeners_tell_rail(&parts->comm->listeners, event);
 }
 
 static belay_status make_parts(assembly *parts)
@@ -45,7 +48,7 @@ static belay_status make_parts(assembly *parts)
                             .rail_timeout = settings->rail_timeout,
                             .peer_timeout = settings->peer_timeout,
                             .on_rail = on_rail,
-                            .arg = &comm->listeners};
+                            .arg = parts};
     gpu_plan for_gpu = {.scope = &comm->scope,
                         .engine = &comm->engine,
                         .device = settings->device,
@@ -270,6 +273,7 @@ static void start_next_stage(assembly *parts)
     const struct stage *stage = &stages[state->next_stage++];
     if (!stage->on_worker) {
         fail_unless_ok(parts, stage->run(parts));
+        observer_refresh(parts);
         return;
     }
     state->has_worker = thread_start("belay-create", run_on_worker, parts);
@@ -310,7 +314,9 @@ static void open_rendezvous(evutil_socket_t fd, short what, void *arg)
 
 static void start(loop_task *task)
 {
-    open_rendezvous(-1, 0, container_of(task, assembly, building.start));
+    assembly *parts = container_of(task, assembly, building.start);
+    observer_open(parts);
+    open_rendezvous(-1, 0, parts);
 }
 
 /* ---- The communicator's own share of a halt ---- */
@@ -357,6 +363,7 @@ belay_status assembly_new(const settings *settings, const belay_opts *opts, asse
     if (loops_start() != BELAY_OK || callbacks_start() != BELAY_OK)
         return BELAY_ERR_NO_MEMORY;
 
+    portrait_prepare();
     belay_comm *comm = malloc(sizeof *comm);
     assembly *parts = calloc(1, sizeof *parts);
     request *request = comm && parts ? request_new(opts, NULL, &comm->bell, token) : NULL;

@@ -100,6 +100,7 @@ static bool stop_engine(assembly *parts)
 {
     if (!first_time(parts))
         return false;
+    observer_close(parts);
     if (parts->neighbours)
         neighbours_close(parts->neighbours);
     if (parts->links)

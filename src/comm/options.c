@@ -157,6 +157,17 @@ static void write_rails(const option *row, const settings *from, char *text)
     snprintf(text, OPTION_VALUE_MAX, "%s", from->rails[0] ? from->rails : "all");
 }
 
+static belay_status read_folder(const option *row, const char *text, settings *into)
+{
+    return read_text(row, strcasecmp(text, "none") == 0 ? "" : text, into);
+}
+
+static void write_folder(const option *row, const settings *from, char *text)
+{
+    const char *folder = value_of(row, from);
+    snprintf(text, OPTION_VALUE_MAX, "%s", folder[0] ? folder : "none");
+}
+
 static belay_status read_secret(const option *row, const char *text, settings *into)
 {
     (void)row;
@@ -347,6 +358,10 @@ static const option table[OPTION_COUNT] = {
     [OPTION_FEED] = {"feed", "BELAY_FEED", "none",
                      "A pipe to which the process reports progress and faults; belay chaos sets it",
                      TYPE(text), TEXT_FIELD(feed, 0), .is_worked_out = true},
+    [OPTION_DUMP_DIR] =
+        {"dump_dir", "BELAY_DUMP_DIR", "none",
+         "The folder into which a failure writes the flight recorder, for belay trace",
+         .type = {read_folder, write_folder}, TEXT_FIELD(dump_dir, 0)},
 };
 
 belay_status option_find(const char *name, option_id *id)

@@ -30,6 +30,7 @@ typedef enum option_id {
     OPTION_SPLIT_FAILURE,
     OPTION_LOG,
     OPTION_FEED,
+    OPTION_DUMP_DIR,
     OPTION_COUNT
 } option_id;
 

@@ -32,6 +32,7 @@ typedef struct settings {
     nanos rail_timeout;
     int max_in_flight;
     log_level log;
+    char dump_dir[512]; /* empty: none */
     char feed[256];
 } settings;
 

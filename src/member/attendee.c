@@ -48,7 +48,10 @@ struct attendee {
         bool offer;
         bool query;
         bool failure;
+        bool census; /* and not answered */
     } sent;
+    bool has_census;
+    attendance census;
     bool has_attendance;
     attendance seen;
 };
@@ -109,6 +112,7 @@ static void hang_up(attendee *self)
     self->line = NULL;
     memset(&self->sent, 0, sizeof self->sent);
     self->has_attendance = false;
+    self->has_census = false;
 }
 
 static void end(attendee *self)
@@ -220,6 +224,10 @@ static void on_note(void *arg, note_kind kind, const void *data, size_t bytes)
     } else if (kind == NOTE_ATTENDANCE && bytes == sizeof self->seen) {
         memcpy(&self->seen, data, bytes);
         self->has_attendance = true;
+    } else if (kind == NOTE_CENSUS && bytes == sizeof self->census) {
+        memcpy(&self->census, data, bytes);
+        self->has_census = true;
+        self->sent.census = false;
     } else if (kind == NOTE_ROLL_CALL) {
         channel_send(self->line, NOTE_HERE, NULL, 0);
     } else if (kind == NOTE_CALL_AGAIN) {
@@ -391,6 +399,30 @@ void attendee_offer(attendee *self, const void *data, size_t bytes, bool is_last
     self->is_last = is_last;
     self->has_offer = true;
     timer_poke(&self->step);
+}
+
+void attendee_ask_census(attendee *self)
+{
+    if (self->state != SEATED)
+        return;
+    /* A root that still owes the last answer has stopped. */
+    if (self->sent.census)
+        self->has_census = false;
+    else
+        channel_send(self->line, NOTE_CENSUS, NULL, 0);
+    self->sent.census = true;
+}
+
+bool attendee_explain(const attendee *self, rank_set *awaited, char *text, size_t capacity)
+{
+    if (self->has_census) {
+        attendance_explain(&self->census, self->plan.rank, text, capacity);
+        *awaited = self->census.absent ? self->census.absent : self->census.behind;
+    } else {
+        int blamed = self->state == ENDED ? -1 : explain_timeout(self, text, capacity);
+        *awaited = blamed < 0 ? 0 : rank_set_of(blamed);
+    }
+    return self->has_census;
 }
 
 void attendee_close(attendee *self, nanos patience, loop_task *done)

@@ -18,3 +18,7 @@ void attendee_keep_place(void);
 void attendee_offer(attendee *self, const void *data, size_t bytes, bool is_last);
 /* As rendezvous_close. */
 void attendee_close(attendee *self, nanos patience, loop_task *done);
+
+/* See rendezvous_ask_census. */
+void attendee_ask_census(attendee *self);
+bool attendee_explain(const attendee *self, uint64_t *awaited, char *text, size_t capacity);

@@ -26,7 +26,9 @@ typedef enum note_kind {
     NOTE_ROLL_CALL,  /* finds the ranks that hang */
     NOTE_ATTENDANCE, /* attendance */
     NOTE_ADJOURNED,  /* the failure needs no more telling */
-    NOTE_CALL_AGAIN  /* this root closes; rank 0 will open the next */
+    NOTE_CALL_AGAIN, /* this root closes; rank 0 will open the next */
+
+    NOTE_CENSUS /* empty from a rank; the root answers once, with the attendance */
 } note_kind;
 
 typedef struct join_note {

@@ -131,6 +131,16 @@ void rendezvous_meet(rendezvous *meeting, uint64_t word, uint64_t *words, bool i
     attendee_offer(meeting->seat, &word, sizeof word, is_last);
 }
 
+void rendezvous_ask_census(rendezvous *meeting)
+{
+    attendee_ask_census(meeting->seat);
+}
+
+bool rendezvous_explain(const rendezvous *meeting, uint64_t *awaited, char *text, size_t capacity)
+{
+    return attendee_explain(meeting->seat, awaited, text, capacity);
+}
+
 void rendezvous_close(rendezvous *meeting, nanos patience, loop_task *done)
 {
     attendee_close(meeting->seat, patience, done);

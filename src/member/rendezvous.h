@@ -43,6 +43,11 @@ void rendezvous_free_roster(roster *group);
 void rendezvous_meet(rendezvous *meeting, uint64_t word, uint64_t *words, bool is_last,
                      loop_task *done);
 
+/* For belay status. The first asks the root who is missing. The second says what create is waiting
+ * for, and for which ranks (a bit each); true if that is the root's answer. */
+void rendezvous_ask_census(rendezvous *meeting);
+bool rendezvous_explain(const rendezvous *meeting, uint64_t *awaited, char *text, size_t capacity);
+
 /* At any time. If the scope has failed, it first goes on telling the others for at most `patience`.
  * Frees it, and hands `done` to the control loop in any case. */
 void rendezvous_close(rendezvous *meeting, nanos patience, loop_task *done);

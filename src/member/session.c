@@ -64,13 +64,13 @@ blame(session *group, nanos now, belay_status cause, int rank, const char *forma
 
 /* ---- Attendance ---- */
 
-static void report_attendance(const session *group)
+static void report_attendance(const session *group, rank_set ranks, note_kind kind)
 {
     attendance seen = {.absent = absent_ranks(group),
                        .silent = group->silent,
                        .behind = group->joined & ~group->offered,
                        .refusals = group->refusals};
-    tell(group, group->asking, NOTE_ATTENDANCE, &seen, sizeof seen);
+    tell(group, ranks, kind, &seen, sizeof seen);
 }
 
 /* One roll call is enough: the first rank's deadline ends the create for all. */
@@ -87,7 +87,7 @@ static void call_roll(session *group, int asker)
 static void settle(session *group, nanos now)
 {
     if (is_live(group))
-        report_attendance(group);
+        report_attendance(group, group->asking, NOTE_ATTENDANCE);
     session_tick(group, now);
 }
 
@@ -187,6 +187,9 @@ static bool take_note(session *group, int rank, note_kind kind, const void *data
         return take_offer(group, rank, kind, data, bytes);
     case NOTE_QUERY:
         call_roll(group, rank);
+        return true;
+    case NOTE_CENSUS:
+        report_attendance(group, rank_set_of(rank), NOTE_CENSUS);
         return true;
     case NOTE_HERE:
         return true;

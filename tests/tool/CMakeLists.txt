@@ -10,7 +10,10 @@ target_link_options(tool_faulty_belay PRIVATE LINKER:--wrap=belay_allreduce)
 add_executable(tool_steady steady.c)
 target_link_libraries(tool_steady PRIVATE belay_tool_parts)
 
-set(scripts chaos run respawn perf info launchers examples)
+add_executable(tool_puppet puppet.c)
+target_link_libraries(tool_puppet PRIVATE belay)
+
+set(scripts status chaos run respawn perf info launchers examples)
 # These two link the library to programs that have no sanitizer.
 if(NOT BELAY_SANITIZE)
   list(APPEND scripts install drop_in)

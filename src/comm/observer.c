@@ -1,0 +1,214 @@
+#include "comm/observer.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "comm/portrait.h"
+#include "inspect/answer.h"
+#include "inspect/card.h"
+#include "inspect/dump.h"
+#include "transport/digest.h"
+#include "util/fd.h"
+
+/* How long the root gets to say who is missing, before a rank in create answers. */
+#define CENSUS_TIME (200 * MILLISECOND)
+
+static list_node observed = LIST_EMPTY(observed);
+
+static void forget_in_child(void)
+{
+    list_init(&observed);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+static assembly *assembly_at(list_node *node)
+{
+    return container_of(node, assembly, observer.node);
+}
+
+/* ---- The journal ---- */
+
+static void note(const assembly *parts, journal_event *event, const char *text)
+{
+    event->comm_id = parts->observer.id;
+    event->rank = parts->settings.rank;
+    snprintf(event->comm_name, sizeof event->comm_name, "%s", parts->settings.name);
+    snprintf(event->text, sizeof event->text, "%s", text);
+    journal_add(event);
+}
+
+static void note_life(const assembly *parts, event_kind kind)
+{
+    const settings *settings = &parts->settings;
+    char text[128];
+    snprintf(text, sizeof text, "%s%srank %d of %d", settings->name, settings->name[0] ? ", " : "",
+             settings->rank, settings->size);
+    note(parts, &(journal_event){.kind = kind, .peer = -1}, text);
+}
+
+void observer_note_rail(const assembly *parts, const belay_rail_event *event)
+{
+    event_kind kind = event->state == BELAY_RAIL_UP ? EVENT_RAIL_UP : EVENT_RAIL_DOWN;
+    note(parts, &(journal_event){.kind = kind, .peer = event->peer}, event->message);
+}
+
+/* ---- Reports ---- */
+
+static void write_card(assembly *parts)
+{
+    report_draft draft;
+    bool is_made = portrait_open(&draft);
+    if (is_made) {
+        portrait_add_card(&draft, parts);
+        is_made = report_close(&draft);
+    }
+    if (!is_made || !card_write(&parts->observer.card, &draft))
+        log_line(LOG_WARN, "belay status may not find rank %d: cannot write its card: %s",
+                 parts->settings.rank, strerror(errno));
+    free(draft.bytes);
+}
+
+static bool describe_process(report_draft *draft, size_t ops_wanted, const secret_key *key)
+{
+    if (!portrait_open(draft))
+        return false;
+    size_t count = 0;
+    list_each (node, &observed)
+        if (count++ < REPORT_COMMS_MAX)
+            portrait_add_state(draft, assembly_at(node), ops_wanted, key);
+    journal_event event;
+    uint64_t newest = journal_newest();
+    for (uint64_t back = JOURNAL_EVENTS; back-- > 0;)
+        if (journal_read(newest - back, &event))
+            report_add(draft, RECORD_EVENT, &event, sizeof event);
+    return report_close(draft);
+}
+
+static void on_call(void *arg, int fd, const call_greeting *greeting)
+{
+    const assembly *asked = arg;
+    nanos delay = 0;
+    list_each (node, &observed) {
+        assembly *parts = assembly_at(node);
+        if (portrait_is_creating(parts) && parts->meeting) {
+            rendezvous_ask_census(parts->meeting);
+            delay = CENSUS_TIME;
+        }
+    }
+    answer_start(fd, greeting, &asked->settings.key, delay, describe_process);
+}
+
+/* ---- Failure ---- */
+
+static bool wants_dump(const assembly *parts)
+{
+    return parts->settings.dump_dir[0] && atomic_load(&parts->observer.failed_at);
+}
+
+static void halt(abort_part *part, const belay_failure *failure)
+{
+    assembly *parts = container_of(part, assembly, observer.abort_part);
+    if (!failure)
+        return;
+    atomic_store(&parts->observer.failed_at, clock_raw());
+    if (wants_dump(parts))
+        dump_announce();
+    loop_call(LOOP_CONTROL, &parts->observer.on_failure);
+}
+
+static void on_failure(loop_task *task)
+{
+    assembly *parts = container_of(task, assembly, observer.on_failure);
+    const belay_failure *failure = abort_failure(&parts->comm->scope);
+    parts->observer.has_noted_failure = true;
+    journal_event event = {.at = atomic_load(&parts->observer.failed_at),
+                           .kind = EVENT_FAILURE,
+                           .peer = failure->rank,
+                           .cause = failure->cause};
+    note(parts, &event, failure->message);
+    write_card(parts);
+    if (!wants_dump(parts))
+        return;
+
+    report_draft draft;
+    bool is_made = describe_process(&draft, SIZE_MAX, NULL);
+    dump_start(parts->settings.dump_dir, parts->settings.rank, parts->settings.host,
+               is_made ? &draft : NULL);
+}
+
+/* So that a program may call _exit once destroy has ended. */
+static void await_dump(abort_part *part)
+{
+    if (wants_dump(container_of(part, assembly, observer.abort_part)))
+        dumps_await();
+}
+
+/* ---- Its life ---- */
+
+static uint64_t first_word(const void *bytes)
+{
+    uint64_t word;
+    memcpy(&word, bytes, sizeof word);
+    return word;
+}
+
+void observer_open(assembly *parts)
+{
+    observer *self = &parts->observer;
+    const meeting_point *point = &parts->building.plan.point;
+    digest place = point->has_id
+                       ? digest_sign(&parts->settings.key, &point->id, sizeof point->id)
+                       : digest_sign(&parts->settings.key, point->root, strlen(point->root));
+    self->is_open = true;
+    self->card = -1;
+    self->meeting_id = first_word(place.bytes);
+    self->created_at = clock_raw();
+    self->on_failure.run = on_failure;
+    self->abort_part = (abort_part){.halt = halt, .reclaim = await_dump};
+    list_append(&observed, &self->node);
+    abort_add(&parts->comm->scope, &self->abort_part);
+    write_card(parts);
+}
+
+void observer_refresh(assembly *parts)
+{
+    observer *self = &parts->observer;
+    const rank_card *cards = parts->roster.cards;
+    bool has_new_door = parts->board && !self->has_door;
+    bool has_just_met = !self->id && cards && cards[0].board.port;
+    bool is_just_ready = !self->ready_at && !atomic_load(&parts->building.request) &&
+                         !abort_is_halted(&parts->comm->scope);
+    if (has_new_door) {
+        self->has_door = true;
+        switchboard_serve(parts->board, CALL_STATUS, on_call, parts);
+    }
+    if (has_just_met)
+        self->id = first_word(cards[0].board.nonce);
+    if (is_just_ready) {
+        self->ready_at = clock_raw();
+        note_life(parts, EVENT_CREATED);
+    }
+    if (has_new_door || has_just_met || is_just_ready)
+        write_card(parts);
+}
+
+void observer_close(assembly *parts)
+{
+    observer *self = &parts->observer;
+    if (!self->is_open)
+        return;
+    loop_cancel(LOOP_CONTROL, &self->on_failure);
+    if (atomic_load(&self->failed_at) && !self->has_noted_failure)
+        on_failure(&self->on_failure);
+    if (self->has_door)
+        switchboard_serve(parts->board, CALL_STATUS, NULL, NULL);
+    note_life(parts, EVENT_DESTROYED);
+    list_remove(&self->node);
+    fd_close(&self->card);
+    self->is_open = false;
+}

@@ -1,0 +1,15 @@
+/* Dumps: reports in files. A worker writes each, since a disk may take any time. Any thread. */
+#pragma once
+
+#include "inspect/report.h"
+
+/* Says that a dump is coming, so that the process waits for it as it exits. It takes no lock. */
+void dump_announce(void);
+/* After dump_announce: writes the closed draft, whose bytes it takes, into a new file in `folder`.
+ * A NULL draft gives up. What goes wrong is logged. */
+void dump_start(const char *folder, int rank, const char *host, report_draft *draft);
+/* Waits until no dump is coming, for a second at most. Not on a loop. */
+void dumps_await(void);
+
+/* Adds a dump, or each *.dump of a folder. What is wrong with a file is a line in `gaps`. */
+belay_status dumps_load(const char *path, report_pile *pile, FILE *gaps);
