@@ -10,9 +10,8 @@ set_tests_properties(api.device_header_nvcc PROPERTIES LABELS api)
 
 if(TARGET CUDA::nvrtc)
   belay_test_program(api gpu/device_header_test.c gpu_support CUDA::nvrtc)
-  target_compile_definitions(api_device_header PRIVATE USER_SOURCE="${user}"
-                             HEADERS="${PROJECT_SOURCE_DIR}/include")
-  set_tests_properties(api.device_header PROPERTIES RESOURCE_LOCK gpu)
+  set_tests_properties(api.device_header PROPERTIES RESOURCE_LOCK gpu
+                       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 else()
   add_test(NAME api.device_header COMMAND sh -c "echo 'skipped: there is no NVRTC'; exit 77")
   set_tests_properties(api.device_header PROPERTIES SKIP_RETURN_CODE 77 LABELS api)

@@ -1,4 +1,5 @@
-/* NVRTC makes machine code from a user of belay_device.cuh, with nothing but Belay's headers. */
+/* NVRTC makes machine code from a user of belay_device.cuh, with nothing but Belay's headers. Run
+ * it in the root of the source tree. */
 #include <nvrtc.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,12 +9,13 @@
 
 static void *compile(const char *target, const char *standard)
 {
-    const char *options[] = {target, standard, "--include-path=" HEADERS};
+    const char *options[] = {target, standard, "--include-path=include", "--include-path=tests"};
     nvrtcProgram program = NULL;
     size_t bytes = 0;
-    expect_equal(nvrtcCreateProgram(&program, "#include \"" USER_SOURCE "\"", NULL, 0, NULL, NULL),
-                 NVRTC_SUCCESS);
-    nvrtcResult result = nvrtcCompileProgram(program, 3, options);
+    expect_equal(
+        nvrtcCreateProgram(&program, "#include <gpu/device_header_user.cu>", NULL, 0, NULL, NULL),
+        NVRTC_SUCCESS);
+    nvrtcResult result = nvrtcCompileProgram(program, 4, options);
     expect_equal(nvrtcGetProgramLogSize(program, &bytes), NVRTC_SUCCESS);
     char *log = malloc(bytes);
     expect(log && nvrtcGetProgramLog(program, log) == NVRTC_SUCCESS);

@@ -45,8 +45,10 @@ static void run_tour(int ranks, void (*run)(job_rank *self), tour plan)
     const char *only = getenv("TEST_PATHS");
     if (only)
         plan.paths &= (unsigned)strtoul(only, NULL, 10);
-    if (!plan.paths)
+    if (!plan.paths) {
+        printf("     TEST_PATHS leaves a job out\n");
         return;
+    }
     job_run(&(job_plan){.ranks = ranks,
                         .on_gpu = true,
                         .options = "op_timeout=15s log=off",

@@ -73,7 +73,8 @@ static cudaGraphExec_t capture_exchange(const rank_window *w, const buffer *sour
     expect_status(belay_test(window_put(w, source->data, SHARE, rank_after(self), 0, 0)), BELAY_OK);
     expect_posted(belay_wait_next_signals(w->handle, rank_before(self), 0, 1, &opts, &wait));
     expect_status(belay_test(wait), BELAY_OK);
-    expect_cuda(cudaMemcpyAsync(result->data, w->base, SHARE, cudaMemcpyDefault, opts.stream));
+    if (result)
+        expect_cuda(cudaMemcpyAsync(result->data, w->base, SHARE, cudaMemcpyDefault, opts.stream));
 
     expect_status(belay_group_begin(), BELAY_OK);
     expect_posted(belay_wait_next_signals(w->handle, rank_after(self), 1, 1, &opts, NULL));
@@ -112,6 +113,9 @@ static void replay_with_new_data(job_rank *self)
     expect_signal_stands_at(&w, 1, 4);
 
     note("a replay after destroy");
+    expect_cuda(cudaGraphExecDestroy(graph));
+    graph = capture_exchange(&w, &source, NULL);
+    rank_meet(self);
     window_close(&w);
     replay(self, graph);
     expect_contains(expect_failure(self, BELAY_ERR_DEVICE, ANY_RANK)->message, "destroyed");
