@@ -64,10 +64,13 @@ set_property(TEST unit.collectives unit.detector unit.executor unit.reduce unit.
              sim.link_chaos sim.link_timing APPEND PROPERTY LABELS one_thread)
 add_subdirectory(sim/agreement)
 belay_test_folder(api LIBRARIES belay_scenarios belay)
-belay_test_folder(fault_inject LIBRARIES belay_scenarios belay EXCEPT "network|shortage|forged")
+belay_test_folder(fault_inject LIBRARIES belay_scenarios belay
+                  EXCEPT "network|shortage|forged|impostors")
 belay_test_program(fault_inject fault_inject/forged_puts_test.c belay_harness belay_internals)
 belay_test_folder(soak LIBRARIES belay_scenarios belay)
 
+belay_test_program(fault_inject fault_inject/impostors_test.c belay_harness belay_internals)
+target_sources(fault_inject_impostors PRIVATE fault_inject/listeners.c)
 belay_test_program(fault_inject fault_inject/shortage_test.c belay_harness belay_internals)
 foreach(name malloc calloc realloc aligned_alloc strdup mmap ftruncate memfd_create eventfd socket
              accept4 pthread_create)
