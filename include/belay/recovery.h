@@ -66,9 +66,9 @@ belay_status belay_comm_join(const belay_config *config, belay_comm **comm, cons
  *
  *     (belay_should_join(config) ? belay_comm_join : belay_comm_create)(config, &comm, NULL, &t);
  *
- * `belay run --respawn` gives every process the same BELAY_ROOT, BELAY_SECRET and
- * BELAY_MEMBERS_FILE, and a replacement also BELAY_JOIN=1. The members keep their addresses in that
- * file, so a replacement finds the job also when the first root has died. */
+ * `belay run --respawn` gives every process BELAY_ROOT, BELAY_SECRET and a BELAY_MEMBERS_FILE, and
+ * a replacement also BELAY_JOIN=1. Each member keeps the job's addresses in its file, so a
+ * replacement finds the job also when the first root has died. */
 int belay_should_join(const belay_config *config);
 
 /* A member's rank at create or split, kept through shrink and grow. A joiner takes the lowest
@@ -76,11 +76,12 @@ int belay_should_join(const belay_config *config);
 int belay_comm_slot(const belay_comm *comm, int rank);
 
 #define BELAY_ALL_RANKS (-1)
-/* Room for the addresses of all ranks. */
-#define BELAY_ADDRESSES_MAX 8192
+/* Room for any list of addresses. */
+#define BELAY_ADDRESSES_MAX 1024
 
 /* Writes where a member, or BELAY_ALL_RANKS, listens for joiners, in the form of a joiner's `root`.
- * A member keeps its address through shrink and grow. */
+ * A member keeps its address through shrink and grow. A list has as many as fit in the room above.
+ */
 belay_status belay_comm_address(belay_comm *comm, int rank, char *text, size_t capacity);
 
 /* A rank that the shrink or grow which made a communicator left out. */

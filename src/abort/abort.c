@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "util/feed.h"
 #include "util/log.h"
@@ -54,7 +55,8 @@ bool abort_fail(abort_scope *scope, belay_status cause, int rank, const char *fo
          * must find the failure. */
         atomic_store(&scope->failure, &scope->record);
         halt_parts(scope);
-        feed_line("failed %s", scope->message);
+        if (!atomic_load(&scope->is_tentative))
+            feed_line("failed %s", scope->message);
     }
     pthread_mutex_unlock(&scope->lock);
     return is_first;
@@ -65,6 +67,40 @@ void abort_close(abort_scope *scope)
     pthread_mutex_lock(&scope->lock);
     if (!abort_is_halted(scope))
         halt_parts(scope);
+    pthread_mutex_unlock(&scope->lock);
+}
+
+/* The parts may still be reading the first record, so the second is a new one. */
+static void overrule(abort_scope *scope, const belay_failure *last)
+{
+    belay_failure *record = malloc(sizeof *record + FAILURE_MESSAGE_MAX);
+    if (!record)
+        return;
+    char *message = (char *)(record + 1);
+    snprintf(message, FAILURE_MESSAGE_MAX, "%s", last->message);
+    log_clean(message);
+    *record = (belay_failure){last->cause, last->rank, 0, message};
+    atomic_store(&scope->failure, record);
+}
+
+bool abort_settle(abort_scope *scope, const belay_failure *last)
+{
+    pthread_mutex_lock(&scope->lock);
+    bool was_tentative = atomic_load(&scope->is_tentative);
+    if (was_tentative && last && abort_is_halted(scope))
+        overrule(scope, last);
+    atomic_store(&scope->is_tentative, false);
+    pthread_mutex_unlock(&scope->lock);
+    return was_tentative;
+}
+
+void abort_retry(abort_scope *scope)
+{
+    pthread_mutex_lock(&scope->lock);
+    if (atomic_load(&scope->is_tentative)) {
+        atomic_store(&scope->failure, NULL);
+        atomic_store(&scope->halted, false);
+    }
     pthread_mutex_unlock(&scope->lock);
 }
 

@@ -2,6 +2,7 @@
  *
  *     running --abort_fail or abort_close--> halted --> quiet --abort_reclaim--> reclaimed
  *
+ * While it is tentative, the user knows of no failure, and a reclaimed scope may run again.
  * Any thread, with or without the engine lock. A scope is never freed. */
 #pragma once
 
@@ -32,6 +33,7 @@ typedef struct abort_scope {
     pthread_mutex_t lock;
     list_node parts;
     atomic_bool halted;
+    atomic_bool is_tentative;
     _Atomic(const belay_failure *) failure;
     _Atomic uint64_t first_unfinished; /* the ledger keeps it current, for the record */
     belay_failure record;
@@ -51,6 +53,12 @@ bool abort_fail(abort_scope *scope, belay_status cause, int rank, const char *fo
 /* Halts every part with no failure; none can be recorded afterwards. */
 void abort_close(abort_scope *scope);
 
+/* Ends the tentative time, and says whether it was one. A failure of that time gives way to `last`,
+ * unless that is NULL. */
+bool abort_settle(abort_scope *scope, const belay_failure *last);
+/* After abort_reclaim: makes it run again, if it is still tentative. */
+void abort_retry(abort_scope *scope);
+
 bool abort_is_quiet(abort_scope *scope);
 void abort_reclaim(abort_scope *scope);
 
@@ -58,6 +66,12 @@ void abort_reclaim(abort_scope *scope);
 static inline const belay_failure *abort_failure(const abort_scope *scope)
 {
     return atomic_load_explicit(&scope->failure, memory_order_acquire);
+}
+
+/* The failure as the user may see it. */
+static inline const belay_failure *abort_final_failure(const abort_scope *scope)
+{
+    return atomic_load(&scope->is_tentative) ? NULL : abort_failure(scope);
 }
 
 static inline bool abort_is_halted(const abort_scope *scope)

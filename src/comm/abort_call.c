@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "comm/assembly.h"
+#include "comm/attempt.h"
 #include "comm/call.h"
 #include "util/refusal.h"
 #include "util/thread.h"
@@ -47,9 +47,9 @@ static void start(loop_task *task)
 static void halt(belay_comm *comm, const char *reason)
 {
     bool has_reason = reason && reason[0];
-    abort_fail(&comm->scope, BELAY_ERR_ABORTED, comm->rank, "%s (%s, pid %d) aborted%s%.250s",
-               comm_describe(comm).text, comm->host, (int)getpid(), has_reason ? ": " : "",
-               has_reason ? reason : "");
+    attempt_fail(comm, BELAY_ERR_ABORTED, comm->rank, "%s (%s, pid %d) aborted%s%.250s",
+                 comm_describe(comm).text, comm->host, (int)getpid(), has_reason ? ": " : "",
+                 has_reason ? reason : "");
 
     /* Once destroy has begun, it has let the stream go itself. */
     if (comm_try_enter(comm)) {

@@ -7,6 +7,7 @@
 #include "coll/executor.h"
 #include "comm/handle.h"
 #include "comm/observer.h"
+#include "comm/recovery.h"
 #include "comm/settings.h"
 #include "gpu/gpu.h"
 #include "member/neighbours.h"
@@ -17,10 +18,10 @@ typedef struct assembly assembly;
 
 /* Where create stands; see create.c. */
 typedef struct building {
-    _Atomic(request *) request; /* until its token ends */
     rendezvous_plan plan;
     size_t next_stage;
     bool has_worker;
+    bool is_built;
     loop_task start;
     loop_task advance;
     loop_task worker_done;
@@ -32,8 +33,17 @@ typedef struct building {
     uint64_t gpu_words[RANKS_MAX];
 } building;
 
+/* What destroy's caller hands to the control loop. */
+typedef struct farewell {
+    request *request;
+    callback_turn caller;
+    nanos deadline;
+    loop_task start;
+} farewell;
+
 /* Where destroy stands; see destroy.c. */
 typedef struct teardown {
+    bool is_clearing;     /* for another attempt, and not for destroy */
     request *request;     /* NULL at exit, and once its token has ended */
     callback_turn caller; /* the callback that has called destroy, if any */
     nanos deadline;
@@ -41,7 +51,6 @@ typedef struct teardown {
     nanos halted_at;
     size_t stage;
     bool has_started_stage;
-    loop_task start;
     loop_task stage_done;
     struct event poll;
 } teardown;
@@ -49,6 +58,12 @@ typedef struct teardown {
 struct assembly {
     belay_comm *comm;
     settings settings;
+    _Atomic(request *) request; /* until the token of create ends */
+    loop_task *maker;           /* see attempt.h */
+    bool has_announced_failure;
+    farewell farewell;
+
+    /* From here on, each attempt starts afresh. */
     roster roster;
     switchboard *board;
     rendezvous *meeting;
@@ -63,6 +78,7 @@ struct assembly {
     atomic_uint window_creates_ended;
     int rank_without_gpu; /* the first such, or -1 */
     observer observer;
+    recovery recovery;
     building building;
     teardown teardown;
 };
@@ -77,3 +93,13 @@ void assembly_discard(assembly *parts);
 /* On the control loop, unless the scope has halted: a split's child learns who it is, and begins.
  */
 void assembly_start(assembly *parts, const rendezvous_plan *plan);
+
+/* ---- For attempts, on the control loop ---- */
+
+/* Ends the token of a built communicator OK. */
+void assembly_make_ready(assembly *parts);
+/* Does what the halt of a tentative scope has left undone. */
+void assembly_announce_failure(assembly *parts);
+/* After a halt: takes the parts down as destroy would, and then calls assembly_renew. */
+void assembly_clear(assembly *parts);
+void assembly_renew(assembly *parts);

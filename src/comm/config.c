@@ -130,6 +130,9 @@ static belay_status resolve_secret(const belay_config *config, settings *into)
         return resolve(config, OPTION_SECRET, into);
     if (into->size > 1)
         return secret_file_read(&into->key);
+    /* A group of one needs a secret that others know only if it can be joined. */
+    if ((into->roots[0] || into->members_file[0]) && secret_file_read(&into->key) == BELAY_OK)
+        return BELAY_OK;
     return digest_random(&into->key, sizeof into->key) ? BELAY_OK
                                                        : refuse_errno("get random bytes");
 }
@@ -164,6 +167,12 @@ static belay_status work_out(const belay_config *config, option_id id, settings 
     }
 }
 
+/* A split or a join has these from elsewhere. */
+static bool is_about_the_group(option_id id)
+{
+    return id == OPTION_RANK || id == OPTION_SIZE || id == OPTION_ROOT || id == OPTION_SECRET;
+}
+
 static bool is_known_variable(const char *name, size_t length)
 {
     for (option_id id = 0; id < OPTION_COUNT; id++)
@@ -191,6 +200,14 @@ static void warn_of_unknown_variables(const belay_config *config)
     }
 }
 
+static bool has_several_roots(const settings *all)
+{
+    const char *rest = all->roots;
+    root_location first;
+    return !root_list_is_empty(rest) && root_list_take(&rest, &first) == BELAY_OK &&
+           !root_list_is_empty(rest);
+}
+
 belay_status settings_resolve(const belay_config *config, settings *resolved)
 {
     config = config ? config : &empty_config;
@@ -205,6 +222,9 @@ belay_status settings_resolve(const belay_config *config, settings *resolved)
             status = refuse(BELAY_ERR_INVALID, "rank: %d is not below size, which is %d", all.rank,
                             all.size);
     }
+    if (status == BELAY_OK && has_several_roots(&all))
+        status =
+            refuse(BELAY_ERR_INVALID, "root: create takes one host:port; a list is for a join");
     if (status == BELAY_OK)
         status = feed_open(all.feed);
     /* Last, so that a refused create makes no file. */
@@ -215,14 +235,38 @@ belay_status settings_resolve(const belay_config *config, settings *resolved)
     return status;
 }
 
+belay_status settings_resolve_joiner(const belay_config *config, settings *resolved)
+{
+    config = config ? config : &empty_config;
+    warn_of_unknown_variables(config);
+
+    settings all = {0};
+    belay_status status = resolve(config, OPTION_ROOT, &all);
+    for (option_id id = 0; id < OPTION_COUNT && status == BELAY_OK; id++)
+        status = is_about_the_group(id) ? BELAY_OK : work_out(config, id, &all);
+    if (status == BELAY_OK && !all.roots[0] && !all.members_file[0])
+        status =
+            refuse(BELAY_ERR_INVALID, "root: not set; a joiner needs BELAY_ROOT=HOST:PORT,... with "
+                                      "the addresses of members, or BELAY_MEMBERS_FILE");
+    if (status == BELAY_OK)
+        status = feed_open(all.feed);
+    /* It is never alone. */
+    all.size = RANKS_MAX;
+    if (status == BELAY_OK)
+        status = resolve_secret(config, &all);
+    if (status == BELAY_OK)
+        *resolved = all;
+    return status;
+}
+
 belay_status settings_inherit(const belay_config *config, const settings *parent, settings *child)
 {
     *child = *parent;
+    /* The file lists the whole job. */
+    child->members_file[0] = '\0';
     for (option_id id = 0; config && id < OPTION_COUNT; id++) {
-        bool is_the_splits =
-            id == OPTION_RANK || id == OPTION_SIZE || id == OPTION_ROOT || id == OPTION_SECRET;
         belay_status status =
-            config->is_set[id] && !is_the_splits ? resolve(config, id, child) : BELAY_OK;
+            config->is_set[id] && !is_about_the_group(id) ? resolve(config, id, child) : BELAY_OK;
         if (status != BELAY_OK)
             return status;
     }

@@ -9,6 +9,7 @@
 #include "comm/assembly.h"
 #include "comm/call.h"
 #include "comm/family.h"
+#include "comm/members.h"
 #include "comm/portrait.h"
 #include "progress/callbacks.h"
 #include "util/refusal.h"
@@ -197,30 +198,47 @@ static belay_status start_watching(assembly *parts)
                           .rail_timeout = parts->settings.rail_timeout,
                           .life_fds = life_fds};
     links_use_board(parts->links, parts->board);
-    return watchdog_start(&plan, &parts->building.advance, &parts->watchdog);
+    belay_status status = watchdog_start(&plan, &parts->building.advance, &parts->watchdog);
+    return status == BELAY_OK ? recovery_open_council(parts) : status;
 }
 
 static belay_status meet_last(assembly *parts)
 {
-    rendezvous_meet(parts->meeting, 0, NULL, true, &parts->building.advance);
-    return BELAY_OK;
+    /* Only now, when no rank's switchboard still needs one of the ports. */
+    recovery *own = &parts->recovery;
+    belay_status status = recovery_open_lobby(parts);
+    if (status == BELAY_OK)
+        rendezvous_meet(parts->meeting, lobby_port(own->lobby), own->lobby_ports, true,
+                        &parts->building.advance);
+    return status;
 }
 
 static void end_token(assembly *parts, belay_status status)
 {
-    request *request = atomic_load(&parts->building.request);
+    request *request = atomic_load(&parts->request);
     if (request)
         request_end(request, status);
-    atomic_store(&parts->building.request, NULL);
+    atomic_store(&parts->request, NULL);
+}
+
+void assembly_make_ready(assembly *parts)
+{
+    int creating = COMM_CREATING;
+    if (!atomic_compare_exchange_strong(&parts->comm->state, &creating, COMM_READY))
+        return;
+    members_publish(parts);
+    end_token(parts, BELAY_OK);
 }
 
 static belay_status finish(assembly *parts)
 {
     neighbours_close(parts->neighbours);
     parts->neighbours = NULL;
-    int creating = COMM_CREATING;
-    if (atomic_compare_exchange_strong(&parts->comm->state, &creating, COMM_READY))
-        end_token(parts, BELAY_OK);
+    parts->building.is_built = true;
+    if (parts->maker)
+        loop_call(LOOP_CONTROL, parts->maker);
+    else
+        assembly_make_ready(parts);
     return BELAY_OK;
 }
 
@@ -321,24 +339,37 @@ static void start(loop_task *task)
 
 /* ---- The communicator's own share of a halt ---- */
 
+void assembly_announce_failure(assembly *parts)
+{
+    belay_comm *comm = parts->comm;
+    listeners_tell_failure(&comm->listeners, abort_failure(&comm->scope));
+    token_bell_ring(&comm->bell);
+    loop_call(LOOP_CONTROL, &parts->building.on_halt);
+}
+
 static void halt(abort_part *part, const belay_failure *failure)
 {
+    (void)failure;
     assembly *parts = container_of(part, assembly, building.abort_part);
     belay_comm *comm = parts->comm;
     engine_wake(&comm->engine);
-    if (failure) {
-        listeners_tell_failure(&comm->listeners, failure);
-        token_bell_ring(&comm->bell);
-    }
-    loop_call(LOOP_CONTROL, &parts->building.on_halt);
+    if (abort_final_failure(&comm->scope))
+        assembly_announce_failure(parts);
+    else
+        loop_call(LOOP_CONTROL, &parts->building.on_halt);
 }
 
 static void after_halt(loop_task *task)
 {
     assembly *parts = container_of(task, assembly, building.on_halt);
+    if (atomic_load(&parts->comm->scope.is_tentative)) {
+        loop_call(LOOP_CONTROL, parts->maker);
+        return;
+    }
     const belay_failure *failure = abort_failure(&parts->comm->scope);
     const char *name = parts->settings.name;
-    if (failure) {
+    if (failure && !parts->has_announced_failure) {
+        parts->has_announced_failure = true;
         bool is_own_wish =
             failure->cause == BELAY_ERR_ABORTED && failure->rank == parts->comm->rank;
         log_line(is_own_wish ? LOG_INFO : LOG_ERROR, "%s%s%s: %s", comm_describe(parts->comm).text,
@@ -350,10 +381,33 @@ static void after_halt(loop_task *task)
 
 static bool is_quiet(abort_part *part)
 {
-    return !atomic_load(&container_of(part, building, abort_part)->request);
+    assembly *parts = container_of(part, assembly, building.abort_part);
+    return !atomic_load(&parts->request) || atomic_load(&parts->comm->scope.is_tentative);
 }
 
 /* ---- The assembly ---- */
+
+static void prepare(assembly *parts)
+{
+    building *state = &parts->building;
+    parts->rank_without_gpu = -1;
+    state->start.run = start;
+    state->advance.run = advance;
+    state->worker_done.run = worker_done;
+    state->on_halt.run = after_halt;
+    state->abort_part = (abort_part){.halt = halt, .is_quiet = is_quiet};
+    evtimer_assign(&state->retry, loop_base(LOOP_CONTROL), open_rendezvous, parts);
+    abort_add(&parts->comm->scope, &state->abort_part);
+}
+
+void assembly_renew(assembly *parts)
+{
+    memset(&parts->roster, 0, sizeof *parts - offsetof(assembly, roster));
+    abort_retry(&parts->comm->scope);
+    prepare(parts);
+    if (parts->maker)
+        loop_call(LOOP_CONTROL, parts->maker);
+}
 
 belay_status assembly_new(const settings *settings, const belay_opts *opts, assembly **made,
                           belay_token *token)
@@ -377,17 +431,8 @@ belay_status assembly_new(const settings *settings, const belay_opts *opts, asse
     comm->assembly = parts;
     parts->comm = comm;
     parts->settings = *settings;
-    parts->rank_without_gpu = -1;
-
-    building *state = &parts->building;
-    state->request = request;
-    state->start.run = start;
-    state->advance.run = advance;
-    state->worker_done.run = worker_done;
-    state->on_halt.run = after_halt;
-    state->abort_part = (abort_part){.halt = halt, .is_quiet = is_quiet};
-    evtimer_assign(&state->retry, loop_base(LOOP_CONTROL), open_rendezvous, parts);
-    abort_add(&comm->scope, &state->abort_part);
+    parts->request = request;
+    prepare(parts);
     loops_hold();
     *made = parts;
     return BELAY_OK;
@@ -395,7 +440,7 @@ belay_status assembly_new(const settings *settings, const belay_opts *opts, asse
 
 void assembly_discard(assembly *parts)
 {
-    request_withdraw(parts->building.request);
+    request_withdraw(parts->request);
     free(parts->comm);
     free(parts);
     loops_release();

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "comm/assembly.h"
+#include "comm/attempt.h"
 #include "comm/call.h"
 #include "progress/callbacks.h"
 #include "util/refusal.h"
@@ -38,14 +38,21 @@ static bool first_time(assembly *parts)
     return !has_started;
 }
 
+static void give_up_building(assembly *parts)
+{
+    attempt_fail(parts->comm, BELAY_ERR_ABORTED, parts->comm->rank, "%s %s before create had ended",
+                 comm_describe(parts->comm).text,
+                 atomic_load(&is_exiting) ? "exited" : "destroyed the communicator");
+}
+
 static bool finish_posted_work(assembly *parts)
 {
+    if (!recovery_drain(parts, atomic_load(&is_exiting) || clock_now() >= parts->teardown.deadline))
+        return false;
     if (is_halted(parts))
         return true;
-    if (atomic_load(&parts->building.request)) {
-        abort_fail(&parts->comm->scope, BELAY_ERR_ABORTED, parts->comm->rank,
-                   "%s %s before create had ended", comm_describe(parts->comm).text,
-                   atomic_load(&is_exiting) ? "exited" : "destroyed the communicator");
+    if (atomic_load(&parts->request)) {
+        give_up_building(parts);
         return true;
     }
     return atomic_load(&is_exiting) ||
@@ -69,6 +76,11 @@ static bool flush(assembly *parts)
     return links_are_flushed(parts->links);
 }
 
+static nanos farewell_patience(const assembly *parts)
+{
+    return parts->teardown.is_clearing ? 0 : FAREWELL_PATIENCE;
+}
+
 static bool say_goodbye(assembly *parts)
 {
     if (!first_time(parts))
@@ -76,22 +88,24 @@ static bool say_goodbye(assembly *parts)
     abort_close(&parts->comm->scope);
     parts->teardown.halted_at = clock_now();
     evtimer_del(&parts->building.retry);
+    recovery_close(parts);
     if (parts->watchdog)
-        watchdog_stop(parts->watchdog, FAREWELL_PATIENCE, &parts->teardown.stage_done);
+        watchdog_stop(parts->watchdog, farewell_patience(parts), &parts->teardown.stage_done);
     return !parts->watchdog;
 }
 
 static bool close_rendezvous(assembly *parts)
 {
     if (parts->meeting && first_time(parts))
-        rendezvous_close(parts->meeting, FAREWELL_PATIENCE, &parts->teardown.stage_done);
+        rendezvous_close(parts->meeting, farewell_patience(parts), &parts->teardown.stage_done);
     return !parts->meeting;
 }
 
 /* At exit nothing is freed: other threads still run, and CUDA may be gone. */
 static bool await_quiet(assembly *parts)
 {
-    atomic_store(&parts->comm->has_left, true);
+    if (!parts->teardown.is_clearing)
+        atomic_store(&parts->comm->has_left, true);
     return !atomic_load(&is_exiting) && !parts->building.has_worker &&
            abort_is_quiet(&parts->comm->scope);
 }
@@ -175,11 +189,16 @@ static void enforce_deadline(assembly *parts, nanos now)
 
 static void finish(assembly *parts)
 {
-    end_token(parts, BELAY_OK);
     evtimer_del(&parts->teardown.poll);
     loop_cancel(LOOP_CONTROL, &parts->building.advance);
     loop_cancel(LOOP_CONTROL, &parts->building.on_halt);
     rendezvous_free_roster(&parts->roster);
+    if (parts->teardown.is_clearing) {
+        assembly_renew(parts);
+        return;
+    }
+    atomic_store(&parts->comm->has_left, true);
+    end_token(parts, BELAY_OK);
     parts->comm->assembly = NULL;
     free(parts);
     loops_release();
@@ -219,13 +238,35 @@ static void stage_done(loop_task *task)
     run_stages(-1, 0, parts);
 }
 
-static void start(loop_task *task)
+static void start_stages(assembly *parts)
 {
-    assembly *parts = container_of(task, assembly, teardown.start);
     parts->teardown.stage_since = clock_now();
     parts->teardown.stage_done.run = stage_done;
     evtimer_assign(&parts->teardown.poll, loop_base(LOOP_CONTROL), run_stages, parts);
     run_stages(-1, 0, parts);
+}
+
+void assembly_clear(assembly *parts)
+{
+    parts->teardown = (teardown){.is_clearing = true, .deadline = NANOS_NEVER};
+    start_stages(parts);
+}
+
+static void start(loop_task *task)
+{
+    assembly *parts = container_of(task, assembly, farewell.start);
+    teardown *state = &parts->teardown;
+    bool is_under_way = state->is_clearing;
+    state->is_clearing = false;
+    state->request = parts->farewell.request;
+    state->caller = parts->farewell.caller;
+    state->deadline = parts->farewell.deadline;
+    /* One that is built may have been waiting for its maker, and one that has failed may try again.
+     */
+    if (!attempt_is_settled(parts->comm))
+        give_up_building(parts);
+    if (!is_under_way)
+        start_stages(parts);
 }
 
 /* ---- The call ---- */
@@ -242,11 +283,11 @@ static comm_state claim(belay_comm *comm)
 
 static void begin(assembly *parts, request *request, nanos timeout)
 {
-    parts->teardown = (teardown){.request = request,
+    parts->farewell = (farewell){.request = request,
                                  .caller = callback_own_turn(),
                                  .deadline = clock_now() + timeout,
                                  .start.run = start};
-    loop_call(LOOP_CONTROL, &parts->teardown.start);
+    loop_call(LOOP_CONTROL, &parts->farewell.start);
 }
 
 static belay_status destroy(belay_comm *comm, const belay_opts *given, belay_token *token)

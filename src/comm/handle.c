@@ -24,6 +24,8 @@ void comm_init(belay_comm *comm, const settings *settings)
                          .op_timeout = settings->op_timeout,
                          .generation = generation};
     snprintf(comm->host, sizeof comm->host, "%s", settings->host);
+    for (int rank = 0; rank < RANKS_MAX; rank++)
+        comm->slots[rank] = (uint8_t)rank;
     abort_init(&comm->scope);
     engine_init(&comm->engine);
     listeners_init(&comm->listeners, comm);
@@ -45,7 +47,9 @@ rank_text comm_describe(const belay_comm *comm)
 {
     rank_text described;
     int rank = comm->rank;
-    if (rank == NOT_YET_KNOWN)
+    if (rank == NOT_YET_KNOWN && !comm->lineage.parent)
+        snprintf(described.text, sizeof described.text, "a joiner");
+    else if (rank == NOT_YET_KNOWN)
         snprintf(described.text, sizeof described.text, "rank %d of the parent",
                  comm->lineage.parent->rank);
     else
@@ -109,9 +113,11 @@ belay_status comm_check_created(const belay_comm *comm)
         return BELAY_OK;
     if (state != COMM_CREATING)
         return refuse(BELAY_ERR_STALE, "the communicator is being destroyed");
-    belay_status status = comm_check_healthy(comm);
+    belay_status status =
+        atomic_load(&comm->scope.is_tentative) ? BELAY_OK : comm_check_healthy(comm);
     if (status != BELAY_OK)
         return status;
-    return refuse(BELAY_ERR_INVALID,
-                  "comm is not ready: wait for the token of its create or split");
+    return refuse(
+        BELAY_ERR_INVALID,
+        "comm is not ready: wait for the token of its create or split, shrink, grow or join");
 }

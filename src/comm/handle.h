@@ -14,7 +14,7 @@ typedef enum comm_state {
     COMM_DESTROYED
 } comm_state;
 
-/* The rank and size of a split's child until the colors are known; also what the user is told. */
+/* The rank and size of a child or a joiner until its group is known; also what the user is told. */
 #define NOT_YET_KNOWN BELAY_ERR_AGAIN
 
 /* Its place among splits; see family.h. */
@@ -41,6 +41,8 @@ struct belay_comm {
     token_bell bell;
     listeners listeners;
     lineage lineage;
+    uint8_t slots[RANKS_MAX]; /* by rank */
+    loop_task on_settled;     /* see attempt.h */
     struct belay_comm *older;
 };
 
@@ -49,7 +51,7 @@ void comm_init(belay_comm *comm, const settings *settings);
 void comm_publish(belay_comm *comm);
 belay_comm *comm_newest(void);
 
-/* "rank 3", or "rank 5 of the parent" while its own is not known. */
+/* "rank 3"; or "rank 5 of the parent", or "a joiner", while its own is not known. */
 rank_text comm_describe(const belay_comm *comm);
 
 /* Is it this process's own, not a parent's? */

@@ -141,8 +141,15 @@ static void write_text(const option *row, const settings *from, char *text)
 static belay_status read_root(const option *row, const char *text, settings *into)
 {
     root_location location;
-    belay_status status = root_parse(text, &location);
-    return status == BELAY_OK ? read_text(row, text, into) : status;
+    belay_status status = root_list_is_empty(text) ? root_parse(text, &location) : BELAY_OK;
+    for (const char *rest = text; status == BELAY_OK && !root_list_is_empty(rest);)
+        status = root_list_take(&rest, &location);
+    if (status != BELAY_OK)
+        return status;
+    const char *first = text + strspn(text, LIST_SEPARATORS);
+    snprintf(into->point.root, sizeof into->point.root, "%.*s",
+             (int)strcspn(first, LIST_SEPARATORS), first);
+    return read_text(row, text, into);
 }
 
 static belay_status read_rails(const option *row, const char *text, settings *into)
@@ -290,9 +297,9 @@ static const option table[OPTION_COUNT] = {
                      "The number of ranks, at most 64", TYPE(int), FIELD(size, 1, RANKS_MAX),
                      .is_worked_out = true},
     [OPTION_ROOT] = {"root", "BELAY_ROOT", "from the launcher",
-                     "The host:port at which rank 0 waits for the others",
-                     .type = {read_root, write_text}, TEXT_FIELD(point.root, 1),
-                     .is_worked_out = true},
+                     "The host:port at which rank 0 waits for the others; for a joiner, a comma "
+                     "list of members",
+                     .type = {read_root, write_text}, TEXT_FIELD(roots, 1), .is_worked_out = true},
     [OPTION_NAME] = {"name", "BELAY_NAME", "none", "The communicator's name in messages",
                      TYPE(text), TEXT_FIELD(name, 0), .is_worked_out = true},
     [OPTION_HOST] = {"host", "BELAY_HOST", "the host name",
@@ -320,8 +327,8 @@ static const option table[OPTION_COUNT] = {
     [OPTION_PORTS] = {"ports", "BELAY_PORTS", "any",
                       "The TCP ports that ranks may listen on, such as 5000-5100", TYPE(ports)},
     [OPTION_INIT_TIMEOUT] = {"init_timeout", "BELAY_INIT_TIMEOUT", "5m",
-                             "How long create may take, or forever", TYPE(duration),
-                             FIELD(init_timeout, MILLISECOND, NANOS_NEVER)},
+                             "How long create, shrink, grow or join may take, or forever",
+                             TYPE(duration), FIELD(init_timeout, MILLISECOND, NANOS_NEVER)},
     [OPTION_OP_TIMEOUT] = {"op_timeout", "BELAY_OP_TIMEOUT", "10m",
                            "How long an operation may take once it is next in line, or forever",
                            TYPE(duration), FIELD(op_timeout, MILLISECOND, NANOS_NEVER)},
@@ -340,7 +347,7 @@ static const option table[OPTION_COUNT] = {
                        .is_worked_out = true},
     [OPTION_ON_FAILURE] = {"on_failure", "BELAY_ON_FAILURE", "release",
                            "After a failure, release lets a CUDA stream run on; hold parks it "
-                           "until abort or destroy",
+                           "until abort, shrink or destroy",
                            TYPE(either), .offset = offsetof(settings, hold_on_failure),
                            .words = {"release", "hold"}},
     [OPTION_HOLD_TIMEOUT] =
@@ -352,6 +359,17 @@ static const option table[OPTION_COUNT] = {
                               "and the parent's other such children",
                               TYPE(either), .offset = offsetof(settings, fails_together),
                               .words = {"alone", "together"}},
+    [OPTION_QUORUM] =
+        {"quorum", "BELAY_QUORUM", "majority",
+         "Who may go on after a loss: a majority, or with none any ranks, at the risk of two jobs",
+         TYPE(either), .offset = offsetof(settings, has_no_quorum), .words = {"majority", "none"}},
+    [OPTION_JOIN] = {"join", "BELAY_JOIN", "off",
+                     "What belay_should_join says: on for a process that replaces a lost rank",
+                     TYPE(switch), .offset = offsetof(settings, is_joiner)},
+    [OPTION_MEMBERS_FILE] =
+        {"members_file", "BELAY_MEMBERS_FILE", "none",
+         "A file in which a member keeps the job's addresses, and a joiner looks for them",
+         TYPE(text), TEXT_FIELD(members_file, 0), .is_worked_out = true},
     [OPTION_LOG] = {"log", "BELAY_LOG", "warn",
                     "What the process writes to stderr: off, error, warn, info or debug",
                     TYPE(log)},

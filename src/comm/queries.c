@@ -6,7 +6,9 @@
 
 static int once_known(int number)
 {
-    return number == NOT_YET_KNOWN ? refuse(BELAY_ERR_AGAIN, "the split has not ended OK") : number;
+    return number == NOT_YET_KNOWN
+               ? refuse(BELAY_ERR_AGAIN, "the split, shrink, grow or join has not ended OK")
+               : number;
 }
 
 int belay_comm_rank(const belay_comm *comm)
@@ -32,7 +34,7 @@ int belay_comm_fd(belay_comm *comm)
 
 const belay_failure *belay_comm_failure(const belay_comm *comm)
 {
-    return comm ? abort_failure(&comm->scope) : NULL;
+    return comm ? abort_final_failure(&comm->scope) : NULL;
 }
 
 belay_status belay_comm_on_failure(belay_comm *comm, belay_failure_fn fn, void *arg)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gpu/gpu.h"
+#include "member/members_file.h"
 #include "member/rendezvous.h"
 #include "util/log.h"
 
@@ -12,6 +13,10 @@ typedef struct settings {
     int rank;
     int size;
     meeting_point point;
+    char roots[BELAY_ADDRESSES_MAX]; /* the option root, of which `point` has the first */
+    char members_file[MEMBERS_PATH_MAX];
+    bool is_joiner;
+    bool has_no_quorum;
     secret_key key;
     char name[64];
     char host[64];
@@ -38,6 +43,8 @@ typedef struct settings {
 
 /* config may be NULL. A refusal names the option, or the variable that it came from. */
 belay_status settings_resolve(const belay_config *config, settings *resolved);
+/* The same for a join, which has no rank or size yet. */
+belay_status settings_resolve_joiner(const belay_config *config, settings *resolved);
 /* For a child of a split: the parent's settings, but for what is set on config, which may be NULL.
  * The split gives rank, size, root and secret, so config's are ignored. */
 belay_status settings_inherit(const belay_config *config, const settings *parent, settings *child);

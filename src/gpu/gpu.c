@@ -110,6 +110,12 @@ bool gpu_is_flushed(const gpu *gpu)
 
 /* ---- Set-up ---- */
 
+belay_status gpu_prepare(int ordinal)
+{
+    device *opened = NULL;
+    return device_open(ordinal, &opened);
+}
+
 belay_status gpu_new(const gpu_plan *plan, rank_card *card, gpu **made)
 {
     gpu *gpu = calloc(1, sizeof *gpu);

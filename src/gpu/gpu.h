@@ -27,6 +27,8 @@ typedef struct gpu_plan {
     int rank;
 } gpu_plan;
 
+/* Does ahead of gpu_new what a process does only once, and takes longest. */
+belay_status gpu_prepare(int ordinal);
 /* Loads the kernels, and fills in the card's gpu_ fields. The scope reclaims it. */
 belay_status gpu_new(const gpu_plan *plan, rank_card *card, gpu **made);
 /* Only if every rank has a GPU. The roster outlives the gpu's use of it. */

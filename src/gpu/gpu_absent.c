@@ -16,6 +16,11 @@ belay_status gpu_describe(int device, belay_device_info *info)
     return gpu_check_driver();
 }
 
+belay_status gpu_prepare(int ordinal)
+{
+    return gpu_check_driver();
+}
+
 belay_status gpu_new(const gpu_plan *plan, rank_card *card, gpu **made)
 {
     return gpu_check_driver();

@@ -10,6 +10,7 @@
 #include "util/refusal.h"
 
 #define DIGITS "0123456789"
+#define LIST_SEPARATORS ", \t\r\n"
 #define HOST_CHARACTERS DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-_"
 
 static belay_status parse_host(const char *text, size_t length, char host[ROOT_HOST_MAX])
@@ -41,6 +42,21 @@ belay_status root_parse(const char *text, root_location *location)
     return parse_host(text, (size_t)(colon - text), location->host);
 }
 
+bool root_list_is_empty(const char *list)
+{
+    return !list[strspn(list, LIST_SEPARATORS)];
+}
+
+belay_status root_list_take(const char **list, root_location *location)
+{
+    const char *first = *list + strspn(*list, LIST_SEPARATORS);
+    size_t length = strcspn(first, LIST_SEPARATORS);
+    char one[BELAY_ADDRESSES_MAX];
+    snprintf(one, sizeof one, "%.*s", (int)length, first);
+    *list = first + length;
+    return root_parse(one, location);
+}
+
 /* ---- Unique ids ---- */
 
 typedef struct id_layout {
@@ -70,7 +86,8 @@ static void pack_addresses(const nic_list *nics, id_layout *layout)
     for (uint32_t i = 0; i < nics->count; i++) {
         const ip_address *address = &nics->nics[i].address;
         size_t bytes = address->version == 4 ? 4 : 16;
-        if (address_is_loopback(address) || used + 1 + bytes > sizeof layout->addresses)
+        if (nics->nics[i].transport != TRANSPORT_TCP || address_is_loopback(address) ||
+            used + 1 + bytes > sizeof layout->addresses)
             continue;
         layout->addresses[used] = address->version;
         memcpy(layout->addresses + used + 1, address->bytes, bytes);
@@ -96,18 +113,23 @@ static void unpack_addresses(const id_layout *layout, root_location *location)
 belay_status unique_id_make(const secret_key *key, const char *rails, int first_port, int last_port,
                             belay_unique_id *id)
 {
-    id_layout layout = {0};
     nic_list nics;
     belay_status status = nics_find(rails, 1U << TRANSPORT_TCP, &nics);
-    if (status != BELAY_OK)
-        return status;
-    pack_addresses(&nics, &layout);
+    return status == BELAY_OK ? unique_id_make_on(key, &nics, first_port, last_port, id) : status;
+}
+
+belay_status unique_id_make_on(const secret_key *key, const nic_list *nics, int first_port,
+                               int last_port, belay_unique_id *id)
+{
+    id_layout layout = {0};
+    pack_addresses(nics, &layout);
     if (!digest_random(layout.secret, sizeof layout.secret))
         return refuse_errno("get random bytes");
 
     secret_key own = digest_key(layout.secret, sizeof layout.secret);
     digest nonce = nonce_of(&own);
-    status = root_open_for_id(key ? key : &own, nonce.bytes, first_port, last_port, &layout.port);
+    belay_status status =
+        root_open_for_id(key ? key : &own, nonce.bytes, first_port, last_port, &layout.port);
     if (status != BELAY_OK)
         return status;
     secret_key hash = hash_of(&layout);

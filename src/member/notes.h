@@ -28,7 +28,12 @@ typedef enum note_kind {
     NOTE_ADJOURNED,  /* the failure needs no more telling */
     NOTE_CALL_AGAIN, /* this root closes; rank 0 will open the next */
 
-    NOTE_CENSUS /* empty from a rank; the root answers once, with the attendance */
+    NOTE_CENSUS, /* empty from a rank; the root answers once, with the attendance */
+
+    /* From a lobby to a joiner. It also calls the roll, with its peer_timeout, refuses with a
+     * failure, and takes back an invitation with NOTE_CALL_AGAIN. */
+    NOTE_INVITATION,
+    NOTE_ADMITTED
 } note_kind;
 
 typedef struct join_note {

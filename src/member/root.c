@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include "member/channel.h"
+#include "member/lobby.h"
 #include "member/session.h"
 #include "member/timer.h"
 #include "transport/listener.h"
@@ -150,8 +151,11 @@ static bool welcome(root *host, int fd, bool is_inner)
 
 static void on_proved(void *arg, int fd, const call_greeting *greeting)
 {
-    (void)greeting;
-    welcome(arg, fd, false);
+    root *host = arg;
+    if (greeting->purpose == CALL_JOIN)
+        lobby_welcome(&host->key, fd, greeting);
+    else
+        welcome(host, fd, false);
 }
 
 int root_connect(root *host)
@@ -303,9 +307,15 @@ root *root_hold_port(const secret_key *key, uint16_t port)
         if (!host->is_for_id && host->port == port && memcmp(&host->key, key, sizeof *key) == 0)
             return hold(host);
     }
-    root *host = new_root(key, root_no_nonce, port, port);
+    return root_hold_new(key, port, port, &port);
+}
+
+root *root_hold_new(const secret_key *key, int first_port, int last_port, uint16_t *port)
+{
+    root *host = new_root(key, root_no_nonce, first_port, last_port);
     if (!host)
         return NULL;
+    *port = host->port;
     start(&host->start);
     return hold(host);
 }

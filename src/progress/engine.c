@@ -203,10 +203,10 @@ static void serve(evutil_socket_t fd, short what, void *arg)
 static void stop(engine *engine, loop_task *done)
 {
     engine_lock(engine);
-    bool was_running = !engine->stopped;
     /* A post that raced with the halt has its token ended here. */
     pass(engine, clock_now(), false);
     engine->stopped = true;
+    engine->sockets = 0;
     list_init(&engine->parts);
     engine_events *events = atomic_exchange(&engine->events, NULL);
     if (events) {
@@ -216,14 +216,13 @@ static void stop(engine *engine, loop_task *done)
     }
     fd_close(&engine->epoll_fd);
     engine_unlock(engine);
-    if (was_running)
-        loop_call(LOOP_CONTROL, done);
+    loop_call(LOOP_CONTROL, done);
 }
 
 static void visit(loop_task *task)
 {
     engine *engine = container_of(task, struct engine, visit);
-    loop_task *done = atomic_load(&engine->on_stopped);
+    loop_task *done = atomic_exchange(&engine->on_stopped, NULL);
     if (done)
         stop(engine, done);
     else if (engine->events)
@@ -251,6 +250,8 @@ belay_status engine_open(engine *engine)
     struct event_base *base = loop_base(LOOP_PROGRESS);
     event_assign(&events->readable, base, engine->epoll_fd, EV_READ | EV_PERSIST, serve, engine);
     evtimer_assign(&events->alarm, base, serve, engine);
+    note(&engine->loop_returns_at, NANOS_NEVER);
+    engine->stopped = false;
     engine->events = events;
     return BELAY_OK;
 }

@@ -43,7 +43,7 @@ typedef struct engine {
     int sockets;               /* watches that are not doorbells */
     struct epoll_event *batch; /* the events being handed out */
     int batch_size;
-    bool stopped;
+    atomic_bool stopped;
     _Atomic nanos active_at;       /* the last post, or pass that moved data */
     _Atomic nanos helped_at;       /* a caller's last pass */
     _Atomic nanos attended_at;     /* the last of those that closely followed another */
@@ -58,7 +58,8 @@ typedef struct engine {
 
 /* Makes it safe to lock, wake, help and stop. */
 void engine_init(engine *engine);
-/* Any thread, once, before the first part or watch is added. Stop it also if this fails. */
+/* Any thread, before the first part or watch is added; again only after a stop has ended. Stop it
+ * also if this fails. */
 belay_status engine_open(engine *engine);
 /* Any thread. Forgets the parts and watches, then hands `done` to the control loop. */
 void engine_stop(engine *engine, loop_task *done);

@@ -15,6 +15,8 @@ typedef enum call_purpose {
     CALL_CONTROL,   /* the watchdog */
     CALL_DATA,      /* links */
     CALL_STATUS,    /* belay status and belay trace */
+    CALL_PLEDGE,    /* proof of a rank's end */
+    CALL_JOIN,      /* a joiner, at a root */
     CALL_PURPOSES
 } call_purpose;
 

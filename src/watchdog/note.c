@@ -16,13 +16,22 @@ note note_goodbye(int rank, uint64_t finished, const tally *transfers)
 size_t note_bytes(uint32_t kind)
 {
     static const size_t bytes[NOTE_KINDS] = {
-        [NOTE_VERDICT] = WITH(verdict),     [NOTE_GOODBYE] = WITH(finished),
-        [NOTE_NICS] = WITH(nics_down),      [NOTE_HANDOVER] = NOTE_HEADER_BYTES,
-        [NOTE_RECEIPT] = NOTE_HEADER_BYTES, [NOTE_BEAT] = NOTE_HEADER_BYTES,
-        [NOTE_DOUBT] = WITH(doubter),       [NOTE_ALIVE] = NOTE_HEADER_BYTES,
-        [NOTE_SURVEY] = WITH(survey),       [NOTE_COMPARE] = WITH(compare),
-        [NOTE_INQUIRY] = WITH(inquiry),     [NOTE_REPLY] = WITH(reply),
-        [NOTE_BALLOTS] = WITH(ballots),     [NOTE_LONG_GOODBYE] = WITH(finished) + sizeof(tally),
+        [NOTE_VERDICT] = WITH(verdict),
+        [NOTE_GOODBYE] = WITH(finished),
+        [NOTE_NICS] = WITH(nics_down),
+        [NOTE_HANDOVER] = NOTE_HEADER_BYTES,
+        [NOTE_RECEIPT] = NOTE_HEADER_BYTES,
+        [NOTE_BEAT] = NOTE_HEADER_BYTES,
+        [NOTE_DOUBT] = WITH(doubter),
+        [NOTE_ALIVE] = NOTE_HEADER_BYTES,
+        [NOTE_SURVEY] = WITH(survey),
+        [NOTE_COMPARE] = WITH(compare),
+        [NOTE_INQUIRY] = WITH(inquiry),
+        [NOTE_REPLY] = WITH(reply),
+        [NOTE_BALLOTS] = WITH(ballots),
+        [NOTE_LONG_GOODBYE] = WITH(finished) + sizeof(tally),
+        [NOTE_RIDER] = NOTE_HEADER_BYTES + SHORT_RIDER_BYTES,
+        [NOTE_LONG_RIDER] = WITH(rider),
     };
     return kind < NOTE_KINDS ? bytes[kind] : 0;
 }

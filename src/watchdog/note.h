@@ -4,6 +4,7 @@
 
 #include "link/roster.h"
 #include "progress/ledger.h"
+#include "watchdog/rider.h"
 
 typedef enum note_kind {
     /* Lasting: they are said again on every new connection. */
@@ -13,6 +14,8 @@ typedef enum note_kind {
     NOTE_NICS,         /* which of rank's NICs are down */
     NOTE_HANDOVER,     /* the sender is leaving, and wants a receipt for all that it has said */
     NOTE_RECEIPT,
+    NOTE_RIDER, /* a message of the rider's */
+    NOTE_LONG_RIDER,
     /* Passing: a timer repeats them, so they may be dropped. */
     NOTE_BEAT,
     NOTE_DOUBT,   /* someone misses rank, and asks for a sign of life by way of the others */
@@ -113,6 +116,7 @@ typedef struct note {
         int64_t doubter;
         survey survey;
         ballots ballots;
+        uint64_t rider[RIDER_BYTES / sizeof(uint64_t)];
         struct {
             uint64_t number;
             op_signature signature;
@@ -120,7 +124,8 @@ typedef struct note {
     };
 } note;
 
-#define NOTE_HEADER_BYTES offsetof(note, verdict)
+#define NOTE_HEADER_BYTES offsetof(struct note, verdict)
+#define SHORT_RIDER_BYTES 80
 
 /* transfers may be NULL. */
 note note_goodbye(int rank, uint64_t finished, const tally *transfers);

@@ -202,6 +202,12 @@ static void on_readable(void *arg)
     plan->settle(plan->arg);
 }
 
+static call_route route_of(const path *path)
+{
+    const trunk *trunk = path->trunk;
+    return roster_route(trunk->plan->roster, trunk->peer, trunk->is_local ? NULL : &path->ends);
+}
+
 static void fill_slot(slot *slot, int fd, nanos now)
 {
     path *path = slot->path;
@@ -224,7 +230,8 @@ static void fill_slot(slot *slot, int fd, nanos now)
     path->needs_new_line = false;
     path->error = 0;
     trunk->is_reached = true;
-    plan->connected(plan->arg, trunk->peer);
+    call_route route = route_of(path);
+    plan->connected(plan->arg, trunk->peer, (int)(path - trunk->paths), &route);
 }
 
 void trunk_accept(trunk *trunk, int fd, const call_greeting *greeting, nanos now)
@@ -292,8 +299,7 @@ static void dial(path *path, nanos now)
 {
     trunk *trunk = path->trunk;
     const trunk_plan *plan = trunk->plan;
-    call_route route =
-        roster_route(plan->roster, trunk->peer, trunk->is_local ? NULL : &path->ends);
+    call_route route = route_of(path);
     call_greeting greeting = {.purpose = CALL_CONTROL,
                               .rank = plan->roster->rank,
                               .word = {(uint64_t)(path - trunk->paths)}};

@@ -17,7 +17,7 @@ typedef struct trunk_plan {
     nanos stale_after; /* a line that is quiet for this long has missed heartbeats */
     /* Before the others, in each event of the trunk's own. */
     void (*wake)(void *arg);
-    void (*connected)(void *arg, int peer);
+    void (*connected)(void *arg, int peer, int path, const call_route *route);
     void (*heard)(void *arg, int peer, const note *note);
     /* Its end is shut: it closed a line in order, or refuses the rails that it had. */
     void (*gone)(void *arg, int peer);

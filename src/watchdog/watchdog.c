@@ -3,6 +3,7 @@
 #include "watchdog/watchdog.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "util/fd.h"
 #include "util/refusal.h"
@@ -11,6 +12,7 @@
 #include "watchdog/netlink.h"
 #include "watchdog/patrol.h"
 #include "watchdog/picture.h"
+#include "watchdog/pledges.h"
 #include "watchdog/trunk.h"
 
 /* How often the life pages and the ledger are looked at. */
@@ -31,6 +33,9 @@ struct watchdog {
     trunk_plan trunk_plan;
     detector detector;
     watched *peers; /* per rank */
+    pledges *pledges;
+    rider *rider;
+    nanos rider_judges_at;
     picture picture;
     nanos now;
     nanos started_at;
@@ -121,16 +126,38 @@ static bool recall_signature(void *arg, uint64_t number, op_signature *signature
     return ledger_signature(dog->plan.ledger, number, signature);
 }
 
-static void note_connection(void *arg, int peer)
+static void note_connection(void *arg, int peer, int path, const call_route *route)
 {
     watchdog *dog = arg;
     detector_note_connection(&dog->detector, peer, dog->now);
+    pledges_note_route(dog->pledges, peer, path, route);
+    if (dog->rider)
+        dog->rider->connected(dog->rider, peer);
 }
 
 static void note_heard(void *arg, int peer, const note *note)
 {
     watchdog *dog = arg;
     detector_receive(&dog->detector, peer, note, dog->now);
+    bool is_riders = note->kind == NOTE_RIDER || note->kind == NOTE_LONG_RIDER;
+    size_t bytes = note_bytes(note->kind) - NOTE_HEADER_BYTES;
+    if (is_riders && dog->rider &&
+        !dog->rider->heard(dog->rider, peer, note->rider, bytes, dog->now))
+        note_trouble(dog, peer, BELAY_ERR_INTERNAL);
+}
+
+static void note_proof(void *arg, int peer)
+{
+    watchdog *dog = arg;
+    if (dog->rider)
+        dog->rider->proved(dog->rider, peer);
+}
+
+static void note_disowned(void *arg)
+{
+    watchdog *dog = arg;
+    if (dog->rider)
+        dog->rider->disowned(dog->rider);
 }
 
 static void note_gone(void *arg, int peer)
@@ -190,29 +217,48 @@ static nanos next_round(const watchdog *dog)
     return (dog->now / round + 1) * round;
 }
 
+/* Without them, a death just after create could not be proved. They are not worth failing for. */
+static bool has_pledges(const watchdog *dog)
+{
+    const roster *roster = dog->plan.roster;
+    for (int peer = 0; peer < roster->size; peer++) {
+        bool is_local = roster->machine[peer] == roster->machine[roster->rank];
+        if (peer != roster->rank && (is_local || dog->peers[peer].trunk) &&
+            !pledges_have(dog->pledges, peer))
+            return dog->now - dog->started_at >= FIRST_CONTACT_TIME;
+    }
+    return true;
+}
+
 static void release(watchdog *dog);
 
 static void settle(void *arg)
 {
     watchdog *dog = arg;
-    if (dog->now >= dog->detector.judges_at)
+    if (dog->now >= dog->detector.judges_at || (dog->rider && dog->now >= dog->rider_judges_at))
         each_trunk(dog, trunk_drain);
     wake(dog);
 
     nanos next = nanos_min(detector_tick(&dog->detector, dog->now), next_round(dog));
+    if (dog->rider) {
+        dog->rider_judges_at = dog->rider->tick(dog->rider, dog->now);
+        next = nanos_min(next, dog->rider_judges_at);
+    }
     for (int peer = 0; peer < dog->plan.roster->size; peer++)
         if (dog->peers[peer].trunk)
             next = nanos_min(next, trunk_tend(dog->peers[peer].trunk, dog->now));
 
     /* The peers first: once the application knows, it may exit before another word is sent. */
     each_trunk(dog, trunk_flush);
+    if (dog->rider)
+        dog->rider->flushed(dog->rider);
     const note *verdict = detector_verdict(&dog->detector, dog->now);
     if (verdict && !abort_is_halted(dog->plan.scope))
         abort_fail(dog->plan.scope, (belay_status)verdict->verdict.cause, verdict->rank, "%s",
                    verdict->verdict.message);
     report_trouble(dog);
 
-    if (dog->connected && !verdict && detector_is_connected(&dog->detector)) {
+    if (dog->connected && !verdict && detector_is_connected(&dog->detector) && has_pledges(dog)) {
         loop_call(LOOP_CONTROL, dog->connected);
         dog->connected = NULL;
     }
@@ -236,6 +282,7 @@ static void look_at_life_pages(watchdog *dog)
             continue;
 
         trunk_drain(peer->trunk);
+        pledges_note_death(dog->pledges, rank);
         detector_note_gone(&dog->detector, rank, dog->now);
     }
 }
@@ -340,6 +387,7 @@ static void free_watchdog(watchdog *dog)
     if (dog->rdma_events)
         event_free(dog->rdma_events);
     netlink_stop(&dog->netlink);
+    pledges_close(dog->pledges);
     for (int peer = 0; dog->peers && peer < dog->plan.roster->size; peer++) {
         if (dog->peers[peer].trunk)
             trunk_close(dog->peers[peer].trunk);
@@ -397,7 +445,17 @@ static belay_status acquire(watchdog *dog, const int *life_fds)
                           .recall = recall_signature,
                           .arg = dog};
     dog->peers = calloc((size_t)roster->size, sizeof *dog->peers);
-    if (!dog->peers || !detector_init(&dog->detector, roster, &port, dog->now) || dog->trouble)
+    if (!dog->peers || !detector_init(&dog->detector, roster, &port, dog->now))
+        return refuse_for_memory();
+    dog->pledges = pledges_open(&(pledges_plan){.roster = roster,
+                                                .board = dog->plan.board,
+                                                .wake = wake,
+                                                .settle = settle,
+                                                .proved = note_proof,
+                                                .disowned = note_disowned,
+                                                .trouble = note_trouble,
+                                                .arg = dog});
+    if (!dog->pledges || dog->trouble)
         return refuse_for_memory();
 
     belay_status status = listen_to_nics(dog);
@@ -459,5 +517,36 @@ void watchdog_stop(watchdog *watchdog, nanos patience, loop_task *done)
     watchdog->stopped = done;
     watchdog->stop_at = watchdog->now + patience;
     detector_leave(&watchdog->detector, watchdog->now);
+    pledges_leave(watchdog->pledges);
     settle(watchdog);
+}
+
+/* ---- For the rider ---- */
+
+void watchdog_carry(watchdog *dog, rider *passenger)
+{
+    dog->rider = passenger;
+}
+
+gossip *watchdog_gossip(watchdog *dog)
+{
+    return &dog->detector.gossip;
+}
+
+pledges *watchdog_pledges(watchdog *dog)
+{
+    return dog->pledges;
+}
+
+void watchdog_send(watchdog *dog, int peer, const void *message, size_t bytes)
+{
+    note made = {.kind = bytes > SHORT_RIDER_BYTES ? NOTE_LONG_RIDER : NOTE_RIDER};
+    memcpy(made.rider, message, bytes);
+    send_note(dog, peer, &made);
+}
+
+void watchdog_attend(watchdog *dog)
+{
+    wake(dog);
+    settle(dog);
 }

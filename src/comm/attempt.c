@@ -1,0 +1,107 @@
+#include "comm/attempt.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static void on_settled(loop_task *task)
+{
+    assembly *parts = container_of(task, belay_comm, on_settled)->assembly;
+    if (!parts)
+        return;
+    if (parts->maker)
+        loop_call(LOOP_CONTROL, parts->maker);
+    if (abort_failure(&parts->comm->scope))
+        assembly_announce_failure(parts);
+}
+
+belay_status attempt_new(const settings *options, const belay_opts *opts, loop_task *maker,
+                         belay_comm **made, belay_token *token)
+{
+    settings unplaced = *options;
+    unplaced.rank = NOT_YET_KNOWN;
+    unplaced.size = NOT_YET_KNOWN;
+    assembly *parts = NULL;
+    belay_status status = assembly_new(&unplaced, opts, &parts, token);
+    if (!parts)
+        return status;
+
+    parts->maker = maker;
+    parts->comm->on_settled.run = on_settled;
+    atomic_store(&parts->comm->scope.is_tentative, true);
+    *made = parts->comm;
+    return BELAY_OK;
+}
+
+void attempt_start(belay_comm *comm, const membership *group, int rank, const belay_unique_id *id,
+                   nanos timeout)
+{
+    assembly *parts = comm->assembly;
+    rendezvous_plan plan = {.scope = &comm->scope,
+                            .rank = rank,
+                            .size = group->size,
+                            .point = {.has_id = true, .id = *id, .is_id_of_rank_0 = true},
+                            .key = parts->settings.key,
+                            .timeout = timeout,
+                            .deadline = clock_now() + timeout};
+    snprintf(plan.host, sizeof plan.host, "%s", parts->settings.host);
+    parts->recovery.group = *group;
+    memcpy(comm->slots, group->slots, sizeof comm->slots);
+    comm->size = group->size;
+    comm->rank = rank;
+    assembly_start(parts, &plan);
+}
+
+bool attempt_is_built(const belay_comm *comm)
+{
+    return comm->assembly->building.is_built;
+}
+
+const belay_failure *attempt_own_fault(const belay_comm *comm)
+{
+    const belay_failure *failure = abort_failure(&comm->scope);
+    if (!failure || failure->rank != comm->rank)
+        return NULL;
+    bool is_lasting = failure->cause == BELAY_ERR_SYSTEM || failure->cause == BELAY_ERR_DEVICE ||
+                      failure->cause == BELAY_ERR_LINK;
+    return is_lasting ? failure : NULL;
+}
+
+void attempt_clear(belay_comm *comm)
+{
+    abort_fail(&comm->scope, BELAY_ERR_ABORTED, -1, "the ranks decided to start again");
+    assembly_clear(comm->assembly);
+}
+
+bool attempt_is_clearing(const belay_comm *comm)
+{
+    return comm->assembly->teardown.is_clearing;
+}
+
+void attempt_commit(belay_comm *comm)
+{
+    if (!abort_settle(&comm->scope, NULL))
+        return;
+    assembly_make_ready(comm->assembly);
+    loop_call(LOOP_CONTROL, &comm->on_settled);
+}
+
+void attempt_fail(belay_comm *comm, belay_status cause, int rank, const char *format, ...)
+{
+    char message[FAILURE_MESSAGE_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+
+    bool was_tentative = abort_settle(&comm->scope, &(belay_failure){cause, rank, 0, message});
+    abort_fail(&comm->scope, cause, rank, "%s", message);
+    if (was_tentative)
+        loop_call(LOOP_CONTROL, &comm->on_settled);
+}
+
+void attempt_let_go(belay_comm *comm)
+{
+    if (comm->assembly)
+        comm->assembly->maker = NULL;
+}

@@ -1,0 +1,259 @@
+#include "member/lobby.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "member/channel.h"
+#include "member/root.h"
+#include "member/timer.h"
+#include "util/fd.h"
+#include "util/log.h"
+#include "util/refusal.h"
+
+#define GUESTS_MAX 256
+#define ROLL_CALLS_PER_TIMEOUT 4
+
+struct lobby {
+    list_node node;
+    secret_key key;
+    uint64_t name;
+    int holders;
+    nanos peer_timeout;
+    bool needs_device;
+    root *door;
+    uint16_t port;
+    root *first_root; /* if that is not the door */
+    list_node guests; /* oldest first */
+    int guest_count;
+    timer roll_call;
+};
+
+typedef struct joiner {
+    list_node node;
+    lobby *hall;
+    channel *line;
+    nanos heard_at;
+    loop_task *host; /* while it is invited */
+    bool is_done;    /* admitted or refused; it hangs up first, so that no reset overtakes that */
+} joiner;
+
+static list_node lobbies = LIST_EMPTY(lobbies);
+
+static void forget_in_child(void)
+{
+    list_init(&lobbies);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+uint64_t lobby_name_word(const char *name)
+{
+    secret_key hash = digest_key(name, strlen(name));
+    uint64_t word;
+    memcpy(&word, hash.bytes, sizeof word);
+    return word;
+}
+
+static lobby *find(const secret_key *key, uint64_t name)
+{
+    list_each (node, &lobbies) {
+        lobby *hall = container_of(node, lobby, node);
+        if (hall->name == name && memcmp(&hall->key, key, sizeof *key) == 0)
+            return hall;
+    }
+    return NULL;
+}
+
+/* ---- Guests ---- */
+
+static void dismiss(void *arg)
+{
+    joiner *guest = arg;
+    if (guest->host)
+        loop_call(LOOP_CONTROL, guest->host);
+    guest->hall->guest_count--;
+    channel_close(guest->line);
+    list_remove(&guest->node);
+    free(guest);
+}
+
+static void on_note(void *arg, note_kind kind, const void *data, size_t bytes)
+{
+    (void)data;
+    (void)bytes;
+    joiner *guest = arg;
+    guest->heard_at = clock_now();
+    if (kind != NOTE_HERE)
+        dismiss(guest);
+}
+
+static void ask(const joiner *guest)
+{
+    const nanos *timeout = &guest->hall->peer_timeout;
+    channel_send(guest->line, NOTE_ROLL_CALL, timeout, sizeof *timeout);
+}
+
+static void call_roll(loop_task *task)
+{
+    lobby *hall = container_of(task, lobby, roll_call.task);
+    nanos now = clock_now();
+    list_each_safe (node, &hall->guests) {
+        joiner *guest = container_of(node, joiner, node);
+        if (now - guest->heard_at < hall->peer_timeout)
+            ask(guest);
+        else if (!channel_poll(guest->line))
+            dismiss(guest);
+    }
+    if (hall->guest_count)
+        timer_set(&hall->roll_call, now + hall->peer_timeout / ROLL_CALLS_PER_TIMEOUT);
+}
+
+static void turn_away(joiner *guest)
+{
+    failure_note why = {BELAY_ERR_MISMATCH, -1,
+                        "the job runs on GPUs, so a joiner needs the option device"};
+    channel_send(guest->line, NOTE_FAILURE, &why, sizeof why);
+    guest->is_done = true;
+}
+
+void lobby_welcome(const secret_key *key, int fd, const call_greeting *greeting)
+{
+    lobby *hall = find(key, greeting->word[GREETING_NAME]);
+    joiner *guest = hall && hall->guest_count < GUESTS_MAX ? malloc(sizeof *guest) : NULL;
+    if (!guest) {
+        fd_close(&fd);
+        return;
+    }
+    channel_plan plan = {0, 2 * sizeof(invitation), on_note, dismiss, guest};
+    *guest = (joiner){.hall = hall, .line = channel_open(fd, &plan), .heard_at = clock_now()};
+    if (!guest->line) {
+        free(guest);
+        return;
+    }
+    list_append(&hall->guests, &guest->node);
+    if (hall->guest_count++ == 0)
+        timer_set(&hall->roll_call, guest->heard_at + hall->peer_timeout / ROLL_CALLS_PER_TIMEOUT);
+    if (hall->needs_device && !greeting->word[GREETING_HAS_DEVICE])
+        turn_away(guest);
+    else
+        ask(guest);
+}
+
+/* ---- Invitations ---- */
+
+int lobby_count_invited(const lobby *hall, const loop_task *host)
+{
+    int count = 0;
+    list_each (node, &hall->guests) {
+        const joiner *guest = container_of(node, joiner, node);
+        count += guest->host == host && !guest->is_done;
+    }
+    return count;
+}
+
+int lobby_count_waiting(const lobby *hall)
+{
+    return lobby_count_invited(hall, NULL);
+}
+
+bool lobby_invite(lobby *hall, const invitation *card, loop_task *host)
+{
+    list_each (node, &hall->guests) {
+        joiner *guest = container_of(node, joiner, node);
+        if (guest->host || guest->is_done)
+            continue;
+        guest->host = host;
+        channel_send(guest->line, NOTE_INVITATION, card, sizeof *card);
+        return true;
+    }
+    return false;
+}
+
+void lobby_conclude(lobby *hall, const loop_task *host, bool are_admitted)
+{
+    list_each (node, &hall->guests) {
+        joiner *guest = container_of(node, joiner, node);
+        if (guest->host != host)
+            continue;
+        guest->host = NULL;
+        guest->is_done = are_admitted;
+        channel_send(guest->line, are_admitted ? NOTE_ADMITTED : NOTE_CALL_AGAIN, NULL, 0);
+    }
+}
+
+/* ---- Lifetime ---- */
+
+static bool is_port_trouble(void)
+{
+    return errno == EADDRINUSE || errno == EACCES;
+}
+
+/* False, with errno, for a shortage. */
+static bool open_doors(lobby *hall, const lobby_plan *plan)
+{
+    if (plan->root_port && !hall->first_root && plan->root_port != hall->port) {
+        hall->first_root = root_hold_port(&plan->key, plan->root_port);
+        if (!hall->first_root && !is_port_trouble())
+            return false;
+        if (!hall->first_root)
+            log_line(LOG_INFO, "no joiner can call at port %d: %s", plan->root_port,
+                     strerror(errno));
+    }
+    if (!hall->door && hall->first_root) {
+        hall->door = hall->first_root;
+        hall->port = plan->root_port;
+        hall->first_root = NULL;
+    }
+    if (!hall->door)
+        hall->door = root_hold_new(&plan->key, plan->first_port, plan->last_port, &hall->port);
+    return hall->door || is_port_trouble();
+}
+
+belay_status lobby_hold(const lobby_plan *plan, lobby **held)
+{
+    uint64_t name = lobby_name_word(plan->name);
+    lobby *hall = find(&plan->key, name);
+    if (!hall) {
+        hall = malloc(sizeof *hall);
+        if (!hall)
+            return refuse_errno("allocate the lobby for joiners");
+        *hall = (lobby){.key = plan->key, .name = name};
+        list_init(&hall->guests);
+        timer_init(&hall->roll_call, call_roll);
+        list_append(&lobbies, &hall->node);
+    }
+    hall->holders++;
+    hall->peer_timeout = plan->peer_timeout;
+    hall->needs_device |= plan->needs_device;
+    if (!open_doors(hall, plan)) {
+        belay_status status = refuse_errno("listen for joiners");
+        lobby_release(hall);
+        return status;
+    }
+    *held = hall;
+    return BELAY_OK;
+}
+
+void lobby_release(lobby *hall)
+{
+    if (--hall->holders > 0)
+        return;
+    list_each_safe (node, &hall->guests)
+        dismiss(container_of(node, joiner, node));
+    timer_cancel(&hall->roll_call);
+    list_remove(&hall->node);
+    if (hall->door)
+        root_release(hall->door);
+    if (hall->first_root)
+        root_release(hall->first_root);
+    free(hall);
+}
+
+uint16_t lobby_port(const lobby *hall)
+{
+    return hall->door ? hall->port : 0;
+}

@@ -1,0 +1,42 @@
+/* Where joiners wait at a member. It belongs to the process: the communicators with one secret and
+ * name share it, so its port and its guests outlast shrink and grow. Control loop only. */
+#pragma once
+
+#include "member/membership.h"
+#include "progress/loop.h"
+
+typedef struct lobby lobby;
+
+typedef struct lobby_plan {
+    secret_key key;
+    const char *name;
+    uint16_t root_port; /* of the job's first root if this rank serves it, or 0 */
+    int first_port;
+    int last_port;
+    nanos peer_timeout;
+    bool needs_device; /* a joiner without one would take the GPU from all */
+} lobby_plan;
+
+/* What a joiner says in its greeting. */
+enum {
+    GREETING_NAME,
+    GREETING_HAS_DEVICE
+};
+uint64_t lobby_name_word(const char *name);
+
+/* A lobby that finds no port free listens nowhere, which is no failure. */
+belay_status lobby_hold(const lobby_plan *plan, lobby **held);
+void lobby_release(lobby *hall);
+/* 0 if it has none. */
+uint16_t lobby_port(const lobby *hall);
+
+/* For a root: takes a connection with the purpose CALL_JOIN. */
+void lobby_welcome(const secret_key *key, int fd, const call_greeting *greeting);
+
+int lobby_count_waiting(const lobby *hall);
+/* Invites the joiner that has waited longest; false if there is none. `host` stands for the grow,
+ * and is handed to the control loop if that joiner is lost. */
+bool lobby_invite(lobby *hall, const invitation *card, loop_task *host);
+int lobby_count_invited(const lobby *hall, const loop_task *host);
+/* Tells those that were invited whether they are in, or must wait again. */
+void lobby_conclude(lobby *hall, const loop_task *host, bool are_admitted);
