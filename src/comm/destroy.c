@@ -88,7 +88,7 @@ static bool say_goodbye(assembly *parts)
     abort_close(&parts->comm->scope);
     parts->teardown.halted_at = clock_now();
     evtimer_del(&parts->building.retry);
-    recovery_close(parts);
+    recovery_leave(parts);
     if (parts->watchdog)
         watchdog_stop(parts->watchdog, farewell_patience(parts), &parts->teardown.stage_done);
     return !parts->watchdog;
@@ -115,6 +115,7 @@ static bool stop_engine(assembly *parts)
     if (!first_time(parts))
         return false;
     observer_close(parts);
+    recovery_close(parts);
     if (parts->neighbours)
         neighbours_close(parts->neighbours);
     if (parts->links)

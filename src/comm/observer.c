@@ -181,7 +181,7 @@ void observer_refresh(assembly *parts)
     const rank_card *cards = parts->roster.cards;
     bool has_new_door = parts->board && !self->has_door;
     bool has_just_met = !self->id && cards && cards[0].board.port;
-    bool is_just_ready = !self->ready_at && !atomic_load(&parts->building.request) &&
+    bool is_just_ready = !self->ready_at && !atomic_load(&parts->request) &&
                          !abort_is_halted(&parts->comm->scope);
     if (has_new_door) {
         self->has_door = true;

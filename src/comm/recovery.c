@@ -183,10 +183,17 @@ bool recovery_drain(assembly *parts, bool is_urgent)
     return !topic;
 }
 
-void recovery_close(assembly *parts)
+void recovery_leave(assembly *parts)
 {
     recovery *self = &parts->recovery;
     leave_lobby(self);
-    council_close(self->council);
+    if (self->council)
+        council_leave(self->council);
+    self->leaving = self->council;
     self->council = NULL;
+}
+
+void recovery_close(assembly *parts)
+{
+    council_free(parts->recovery.leaving);
 }

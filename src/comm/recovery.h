@@ -9,7 +9,8 @@
 struct assembly;
 
 typedef struct recovery {
-    council *council;
+    council *council; /* NULL once this rank has said goodbye */
+    council *leaving;
     lobby *lobby; /* NULL once this rank is out of the job */
     uint64_t lobby_ports[RANKS_MAX];
     membership group; /* all zero after create or split */
@@ -36,7 +37,8 @@ belay_status recovery_open_lobby(struct assembly *parts);
 belay_status recovery_open_council(struct assembly *parts);
 /* Is no call pending? A call is given up if `is_urgent`, and an agree also after a halt. */
 bool recovery_drain(struct assembly *parts, bool is_urgent);
-/* Before the watchdog stops. */
+/* Before and after the watchdog stops. */
+void recovery_leave(struct assembly *parts);
 void recovery_close(struct assembly *parts);
 
 /* ---- For the calls ---- */

@@ -16,6 +16,7 @@ struct council {
     rider rider;
     agreement *agreement;
     gossip *gossip;
+    bool has_left;
 };
 
 static const struct {
@@ -147,6 +148,8 @@ static nanos tick(rider *passenger, nanos now)
 static void flushed(rider *passenger)
 {
     const council *self = council_of(passenger);
+    if (self->has_left)
+        return;
     belay_status standing = agreement_standing(self->agreement);
     const motion *decided = agreement_decision(self->agreement);
     bool is_running = !abort_is_halted(self->plan.scope);
@@ -175,12 +178,20 @@ council *council_open(const council_plan *plan)
     return self;
 }
 
-void council_close(council *self)
+void council_leave(council *self)
 {
-    if (!self)
-        return;
-    watchdog_carry(self->plan.watchdog, NULL);
-    agreement_free(self->agreement);
+    self->has_left = true;
+    /* If nobody has used it, the goodbye says all. */
+    if (self->agreement->is_used)
+        agreement_quit(self->agreement, BELAY_ERR_ABORTED);
+    else
+        watchdog_carry(self->plan.watchdog, NULL);
+}
+
+void council_free(council *self)
+{
+    if (self)
+        agreement_free(self->agreement);
     free(self);
 }
 

@@ -19,8 +19,11 @@ typedef struct council_plan {
 
 /* NULL if memory is short. */
 council *council_open(const council_plan *plan);
-/* With no call pending, before the watchdog stops. NULL is harmless. */
-void council_close(council *self);
+/* With no call pending, just before watchdog_stop. It reviews no more, but goes on answering the
+ * ranks that have missed a decision. */
+void council_leave(council *self);
+/* Once the watchdog has stopped. NULL is harmless. */
+void council_free(council *self);
 
 void council_call(council *self, const agreement_call *call);
 void council_quit(council *self, belay_status status);

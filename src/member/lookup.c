@@ -77,6 +77,7 @@ lookup *lookup_start(const root_location *location, lookup_fn fn, void *arg)
     if (!job)
         return NULL;
     job->asked = *location;
+    job->found.board = location->board;
     job->finish.run = finish;
     job->fn = fn;
     job->arg = arg;

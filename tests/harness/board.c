@@ -171,7 +171,7 @@ static bool all_have_come(const job *j, int meeting)
 void rank_meet(job_rank *self)
 {
     job *j = self->job;
-    int meeting = ++j->seats[self->rank].meetings;
+    int meeting = ++j->seats[own_rank].meetings;
     if (all_have_come(j, meeting))
         board_announce_change(j);
     for (unsigned seen = j->changes; !all_have_come(j, meeting); seen = j->changes)
