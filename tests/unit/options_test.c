@@ -138,8 +138,8 @@ TEST(a_bad_value_is_refused_by_name_and_changes_nothing)
         expect_contains(refusal_reason(), rows[i][2]);
         expect_value(config, rows[i][0], before);
     }
-    expect_equal(belay_config_set(config, "quorum", "none"), BELAY_ERR_INVALID);
-    expect_contains(refusal_reason(), "no option \"quorum\"");
+    expect_equal(belay_config_set(config, "quota", "none"), BELAY_ERR_INVALID);
+    expect_contains(refusal_reason(), "no option \"quota\"");
 
     char small[3];
     expect_equal(belay_config_get(config, "log", small, sizeof small), BELAY_ERR_INVALID);
