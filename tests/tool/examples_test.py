@@ -1,5 +1,7 @@
 """The examples do what their first lines say."""
 
+import os
+import re
 import signal
 
 from support import BELAY, BUILD, ToolTest, has_gpu, main
@@ -46,6 +48,25 @@ class Examples(ToolTest):
 
     def test_failure(self) -> None:
         self.expect_survivors_to_name_the_last_rank("example_failure")
+
+    def test_train_learns_through_the_death_of_rank_0_and_of_its_replacement(self) -> None:
+        train = (BUILD / "bin" / "example_train", 400, 10)
+        job = self.start(BELAY, "run", "-n", 3, "--respawn", *train)
+        for sign in (r"pid (\d+) starts in slot 0\n.*step   50", r"pid (\d+) joins in slot 0"):
+            self.wait_until(lambda sign=sign: re.search(sign, job.stdout, re.DOTALL))
+            os.kill(int(re.findall(sign, job.stdout, re.DOTALL)[0]), signal.SIGKILL)
+
+        output = self.expect(0, job).stdout
+        self.assertRegex(output, r"rank 0 .* died.*; 2 ranks go on")
+        reports = re.findall(r"step +(\d+) +(\d) ranks +loss (\S+)", output)
+        self.assertEqual(sorted(int(step) for step, _, _ in reports), [1, *range(25, 401, 25)])
+        self.assertEqual(reports[-1][1], "3")
+        self.assertLess(float(reports[-1][2]), float(reports[0][2]) / 10)
+        checksums = re.findall(r"done after 400 steps: .* (\w+)", output)
+        self.assertEqual(checksums, checksums[:1] * 3)
+
+    def test_train_alone(self) -> None:
+        self.assertIn("done after 3 steps", self.call(BUILD / "bin" / "example_train", 3).stdout)
 
     def test_stream(self) -> None:
         if not has_gpu():
