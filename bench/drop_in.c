@@ -13,7 +13,7 @@
 #include "nccl/abi.h"
 
 #define BATCH 100 /* few enough that Belay has room */
-#define ROUNDS 301
+#define ROUNDS_MAX 1001
 
 typedef struct rank {
     belay_comm *native;
@@ -23,6 +23,7 @@ typedef struct rank {
     float *recv;
     int number;
     int size;
+    int rounds;
 } rank;
 
 typedef bool post_fn(const rank *self);
@@ -95,9 +96,9 @@ static bool time_batch(const rank *self, post_fn *post, float expected, double *
 
 static bool compare(const rank *self, const char *name, post_fn *const posts[2], float expected)
 {
-    static double calls[2][ROUNDS];
-    static double wholes[2][ROUNDS];
-    for (int round = 0; round < ROUNDS; round++) {
+    static double calls[2][ROUNDS_MAX];
+    static double wholes[2][ROUNDS_MAX];
+    for (int round = 0; round < self->rounds; round++) {
         for (int turn = 0; turn < 2; turn++) {
             int side = (round + turn) % 2;
             if (!time_batch(self, posts[side], expected, &calls[side][round], &wholes[side][round]))
@@ -105,9 +106,10 @@ static bool compare(const rank *self, const char *name, post_fn *const posts[2],
         }
     }
     if (self->number == 0) {
-        printf("figure %s call %f %f\n", name, median(calls[0], ROUNDS), median(calls[1], ROUNDS));
-        printf("figure %s whole %f %f\n", name, median(wholes[0], ROUNDS),
-               median(wholes[1], ROUNDS));
+        printf("figure %s call %f %f\n", name, median(calls[0], self->rounds),
+               median(calls[1], self->rounds));
+        printf("figure %s whole %f %f\n", name, median(wholes[0], self->rounds),
+               median(wholes[1], self->rounds));
     }
     return true;
 }
@@ -144,15 +146,20 @@ static bool prepare_gpu(rank *self)
     return error == cudaSuccess;
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+    long rounds = argc == 2 ? strtol(argv[1], NULL, 10) : 0;
+    if (rounds < 1 || rounds > ROUNDS_MAX) {
+        fprintf(stderr, "usage: bench_drop_in ROUNDS, from 1 to %d\n", ROUNDS_MAX);
+        return 2;
+    }
     /* For both communicators. A failure must not leave a stream held: nothing here would abort. */
     setenv("BELAY_DEVICE", "0", 1);
     setenv("BELAY_GPU_ENGINE", "kernel", 1);
     setenv("BELAY_MAX_IN_FLIGHT", "1024", 1);
     setenv("BELAY_ON_FAILURE", "release", 1);
 
-    rank self = {0};
+    rank self = {.rounds = (int)rounds};
     bool is_right = prepare_gpu(&self) && connect_both(&self) &&
                     compare(&self, "allreduce", (post_fn *[]){native_allreduce, drop_in_allreduce},
                             (float)self.size) &&

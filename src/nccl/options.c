@@ -23,6 +23,8 @@ static const struct {
     {"hold_timeout", "2m"},
     /* A group's sends and receives must all fit at once. */
     {"max_in_flight", "1024"},
+    /* The caller of a shrink says who goes on, however few they are. */
+    {"quorum", "none"},
 };
 
 static const struct {
