@@ -149,8 +149,8 @@ class Failures(PackageTest):
     @on_ranks(2)
     def test_exit_ends_a_kernel_that_waits(self) -> None:
         comm = Communicator(device=0, on_failure="hold")
-        comm.barrier().wait()
         self.assertFalse(comm.recv(cupy.ones(4), 1 - comm.rank).done())
+        comm.agree().wait()  # both have posted
 
 
 class Windows(PackageTest):

@@ -126,7 +126,6 @@ LEAVES_IN_A_HURRY = """
 import threading, belay_ccl
 comm = belay_ccl.Communicator()
 comm.on_failure(lambda error: None)
-comm.barrier().wait()
 never = comm.recv(bytearray(1), comm.rank)
 never.add_done_callback(lambda token: None)
 def wait():
@@ -137,6 +136,7 @@ def wait():
 threading.Thread(target=wait, daemon=True).start()
 for _ in range(8):
     comm.allreduce(bytearray(16 << 20))
+comm.agree().wait()  # both have posted; it does not wait for the operations
 """
 
 SENDS_AND_LEAVES = """
