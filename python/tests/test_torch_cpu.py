@@ -10,7 +10,7 @@ import signal
 import sys
 from pathlib import Path
 
-from ranks import PATIENCE, SOURCE, PackageTest, main
+from ranks import BELAY, PATIENCE, SOURCE, PackageTest, main
 
 KILLED = -signal.SIGKILL
 JOBS = Path(__file__).with_name("torch_jobs.py")
@@ -99,6 +99,41 @@ class Backend(TorchTest):
         torchrun += ["--master-addr=127.0.0.1", f"--master-port={self.reserve_port()}"]
         output = self.call(*torchrun, SOURCE / "examples" / "pytorch_ddp.py").stdout
         losses = [float(line.split()[-1]) for line in output.splitlines()]
+        self.assertLess(losses[-1], losses[0] / 10, output)
+
+
+class Elastic(TorchTest):
+    def test_a_job_loses_rank_0_and_gains_one(self) -> None:
+        scenario = "torch_elastic.loses_rank_0_and_gains_one"
+        launch = [str(BELAY), "run", "--respawn", "--max-respawns=1", "-n", "3", "--"]
+        output = self.call(*launch, sys.executable, JOBS, "cpu", "belay", scenario).stdout
+        self.assertEqual(output.count(f"passed {scenario}"), 3, output)
+
+    def test_a_job_goes_on_down_to_one_rank(self) -> None:
+        self.fork("torch_elastic.goes_on_down_to_one_rank", KILLED, KILLED, 0)
+
+    def test_a_stopped_rank_joins_again(self) -> None:
+        self.fork("torch_elastic.stopped_rank_joins_again", 0, 0, 0)
+
+    def test_an_exception_at_one_rank_spares_the_others(self) -> None:
+        self.fork("torch_elastic.exception_at_one_rank_spares_the_others", 0, 0, 0)
+
+    def test_the_start_survives_the_death_of_the_sender(self) -> None:
+        self.fork("torch_elastic.start_survives_the_death_of_the_sender", KILLED, 0, 0)
+
+    def test_a_joiner_never_goes_on_without_the_state(self) -> None:
+        self.fork("torch_elastic.joiner_never_goes_on_without_the_state", KILLED, 0)
+
+    def test_a_late_rank_is_left_out_and_joins_again(self) -> None:
+        self.fork("torch_elastic.late_rank_is_left_out", 0, 0, 0)
+
+    def test_unused_parameters_and_misuse(self) -> None:
+        self.fork("torch_elastic.unused_parameters_and_misuse", 0, 0)
+
+    def test_the_example_trains(self) -> None:
+        example = SOURCE / "examples" / "pytorch_elastic.py"
+        output = self.call(BELAY, "run", "-n", "1", "--", sys.executable, example, "300").stdout
+        losses = [float(line.split()[-1]) for line in output.splitlines() if "loss" in line]
         self.assertLess(losses[-1], losses[0] / 10, output)
 
 

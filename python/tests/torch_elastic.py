@@ -48,7 +48,7 @@ def replay(history: History, device: torch.device) -> list[torch.Tensor]:
             (loss_of(model, step, slot) / len(slots)).backward()
         optimizer.step()
         scheduler.step()
-    return weights_of(model)
+    return weights_of(model.parameters())
 
 
 def train_through(
@@ -74,11 +74,13 @@ def train_through(
             if history.sizes() != sizes and step > 10:
                 time.sleep(0.1)  # leaves the CPU to a process that is starting
 
-        mine = torch.cat([each.flatten() for each in weights_of(model)]).cpu()
+        mine = torch.cat([each.flatten() for each in weights_of(model.parameters())]).cpu()
         everyone = mine.new_empty(elastic.size, len(mine))
         elastic.comm.allgather(mine, everyone).wait()
     job.assert_same(everyone, mine.expand_as(everyone))
-    torch.testing.assert_close(weights_of(model), replay(history, job.device), rtol=0, atol=1e-5)
+    torch.testing.assert_close(
+        weights_of(model.parameters()), replay(history, job.device), rtol=0, atol=1e-5
+    )
     return elastic
 
 
@@ -137,7 +139,35 @@ def start_survives_the_death_of_the_sender(job: Job) -> None:
         vars(model)["state_dict"] = lambda: signal.raise_signal(signal.SIGKILL)
     with ElasticDataParallel(model) as elastic:
         job.assertEqual(elastic.size, 2)
-        job.assert_same(weights_of(model), weights_of(new_model(job.device, seed=1)))
+        job.assert_same(
+            weights_of(model.parameters()), weights_of(new_model(job.device, seed=1).parameters())
+        )
+
+
+def joiner_never_goes_on_without_the_state(job: Job) -> None:
+    model = new_model(job.device)
+    if job.rank == 1:
+        job.store.wait(["started"])
+        with job.assertRaisesRegex(belay_ccl.PeerDeadError, "all ranks that held the state"):
+            ElasticDataParallel(model, join=True)
+        return
+    vars(model)["state_dict"] = lambda: signal.raise_signal(signal.SIGKILL)
+    with ElasticDataParallel(model, size=1) as elastic:
+        job.store.set("started", "")
+        for _ in elastic.steps(FOREVER):
+            elastic.commit()
+
+
+def late_rank_is_left_out(job: Job) -> None:
+    """It is alive, as when its data does not come, so it is found by the deadline alone."""
+
+    def fault(elastic: ElasticDataParallel) -> None:
+        if (elastic.slot, elastic.step) == (2, 2):
+            job.store.wait(["gone on"])
+        if (elastic.slot, elastic.step) == (0, 4):
+            job.store.set("gone on", "")
+
+    train_through(job, [3, 2, 3], fault, op_timeout="3s")
 
 
 def unused_parameters_and_misuse(job: Job) -> None:

@@ -3,6 +3,7 @@
 As a rank: torch_jobs.py DEVICE BACKEND MODULE.SCENARIO... It runs them all, also after one fails.
 """
 
+import faulthandler
 import importlib
 import os
 import sys
@@ -56,6 +57,7 @@ class in_group:
 
 
 def run_scenarios(device: str, backend: str, names: list[str]) -> int:
+    faulthandler.enable()
     if backend == "belay":
         importlib.import_module("belay_ccl.torch")
     status = 0

@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -109,11 +109,11 @@ def resnet_losses(job: Job, engine: str) -> list[float]:
     group, sizes, losses = dist.new_group(), list[int](), []
     torch.manual_seed(job.rank)
     with job.device:
-        resnet = torchvision.models.resnet101(num_classes=10)
+        resnet = torchvision.models.resnet101(num_classes=10, zero_init_residual=True)
         images, labels = torch.randn(8, 3, 32, 32), torch.arange(8)
     model = DistributedDataParallel(resnet, process_group=group, bucket_cap_mb=200)
     model.register_comm_hook(None, note_size)
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-5)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.002)
     for _ in range(6):
         optimizer.zero_grad()
         loss = nn.functional.cross_entropy(model(images), labels)
@@ -131,28 +131,37 @@ def resnet_on_both_engines(job: Job, _: ProcessGroup) -> None:
     losses = resnet_losses(job, "copy")
     print("losses on the copy engine:", losses)
     job.assertEqual(losses, resnet_losses(job, "kernel"))
-    job.assertEqual(len(set(losses)), len(losses), "the weights must change in every step")
+    job.assertLess(losses[-1], losses[0] / 2)
 
 
 # ---- Failures. The last rank is the culprit ----
 
 
-def weights_of(model: nn.Module) -> list[Tensor]:
-    local = (each.to_local() if isinstance(each, DTensor) else each for each in model.parameters())
+def weights_of(parameters: Iterable[Tensor]) -> list[Tensor]:
+    local = (each.to_local() if isinstance(each, DTensor) else each for each in parameters)
     return [each.detach().clone() for each in local]
 
 
 def fail_late(job: Job, fail: Callable[[], object]) -> None:
-    """The pause lets the others enqueue all their work first, which is the harder case."""
-    time.sleep(0.5 if job.device.type == "cuda" else 0.1)
-    fail()
+    """Once all ranks have finished their earlier work, the last one fails.
+
+    Its pause lets the others enqueue all of the next step first, which is the harder case.
+    """
+    if job.device.type == "cuda":
+        torch.cuda.synchronize()
+    job.store.set(f"ready/{job.rank}", "")
+    if job.rank == job.size - 1:
+        job.store.wait([f"ready/{rank}" for rank in range(job.size)])
+        time.sleep(0.5 if job.device.type == "cuda" else 0.1)
+        fail()
 
 
-def expect_blame(job: Job, model: nn.Module, step: Callable[[], object]) -> None:
-    before = weights_of(model)
+def expect_blame(job: Job, optimizer: torch.optim.SGD, step: Callable[[], object]) -> None:
+    parameters = optimizer.param_groups[0]["params"]
+    before = weights_of(parameters)
     with job.assertRaisesRegex(RuntimeError, rf"rank {job.size - 1}\b"):
         step()
-    job.assert_same(weights_of(model), before)
+    job.assert_same(weights_of(parameters), before)
 
 
 def fail_in_backward(job: Job, model: nn.Module, fail: Callable[[], object]) -> None:
@@ -163,10 +172,9 @@ def fail_in_backward(job: Job, model: nn.Module, fail: Callable[[], object]) -> 
 
     train(model, job.rank, 3)
     optimizer, loss = new_optimizer(model), loss_of(model, 3, job.rank)
-    if job.rank == job.size - 1:
-        fail_late(job, fail)
-    else:
-        expect_blame(job, model, step)
+    fail_late(job, fail)
+    if job.rank != job.size - 1:
+        expect_blame(job, optimizer, step)
 
 
 @in_group
@@ -176,15 +184,14 @@ def ddp_raises_when_a_rank_dies(job: Job, _: ProcessGroup) -> None:
 
 
 @in_group
-def fsdp2_raises_when_a_rank_aborts(job: Job, gloo: ProcessGroup) -> None:
+def fsdp2_raises_when_a_rank_aborts(job: Job, _: ProcessGroup) -> None:
     model = sharded(job, init_device_mesh(job.device.type, (job.size,)))
     assert dist.group.WORLD is not None
     fail_in_backward(job, model, dist.group.WORLD.abort)
-    dist.barrier(gloo)
 
 
 @in_group
-def own_allreduce_raises_with_the_global_rank(job: Job, gloo: ProcessGroup) -> None:
+def own_allreduce_raises_with_the_global_rank(job: Job, _: ProcessGroup) -> None:
     def step() -> None:
         for parameter in model.parameters():
             dist.all_reduce(parameter.grad, group=group)
@@ -193,16 +200,14 @@ def own_allreduce_raises_with_the_global_rank(job: Job, gloo: ProcessGroup) -> N
     model = new_model(job.device)
     optimizer, group = new_optimizer(model), dist.new_group([0, job.size - 1])
     loss_of(model, 0, job.rank).backward()
-    if job.rank == 0:
+    if job.rank in (0, job.size - 1):
         step()
-        expect_blame(job, model, step)
+    fail_late(job, lambda: group.abort())  # noqa: PLW0108, outsiders have no group
+    if job.rank == 0:
+        expect_blame(job, optimizer, step)
         with job.assertRaises(dist.DistBackendError) as raised:
             step()
         job.assertEqual(vars(raised.exception)["rank"], job.size - 1)
-    elif job.rank == job.size - 1:
-        step()
-        fail_late(job, group.abort)
-    dist.barrier(gloo)
 
     # The failure ends with its group.
     dist.destroy_process_group(group)

@@ -107,10 +107,13 @@ class ElasticDataParallel:
                     optimizer.step()
 
     `others` are the optimizer and whatever else has a state_dict that a joiner needs, such as a
-    scheduler. All ranks start with the state of the first. The keywords are Belay's options.
+    scheduler. All ranks start with the state of the first. A replacement joins the running job, as
+    does any process with join=True. The other keywords are Belay's options.
     """
 
-    def __init__(self, model: nn.Module, *others: Stateful, **options: Any) -> None:
+    def __init__(
+        self, model: nn.Module, *others: Stateful, join: bool = False, **options: Any
+    ) -> None:
         devices = {parameter.device for parameter in model.parameters()}
         if len(devices) != 1:
             raise InvalidError(f"the model needs parameters on one device, and has {len(devices)}")
@@ -125,7 +128,7 @@ class ElasticDataParallel:
         self._buckets: dict[tuple[int, ...], Bucket] = {}
         self._last: Agreement | None = None  # what the last commit has left to do
         self._is_member = True
-        if options.get("join") is True or should_join():
+        if join or should_join():
             self._state = State.NONE
             self.comm = Communicator.join(**self._options)
         else:
