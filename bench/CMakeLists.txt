@@ -6,6 +6,13 @@ target_link_libraries(bench_parts PUBLIC belay_tool_parts Threads::Threads)
 add_executable(bench_lifecycle lifecycle.c lifecycle_libraries.c lifecycle_stories.c)
 target_link_libraries(bench_lifecycle PRIVATE bench_parts)
 
+# The library's own objects, so that the linker can put a switch before the recorder.
+add_executable(bench_recorder recorder.c $<TARGET_OBJECTS:belay_objects>)
+target_link_libraries(bench_recorder PRIVATE belay_tool_parts belay_dependencies)
+foreach(name post start end)
+  target_link_options(bench_recorder PRIVATE LINKER:--wrap=recorder_${name})
+endforeach()
+
 add_executable(bench_failover failover.c failover_pair.c)
 target_link_libraries(bench_failover PRIVATE belay_cluster belay::belay Threads::Threads m)
 

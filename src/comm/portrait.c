@@ -9,6 +9,7 @@
 
 #include "inspect/words.h"
 #include "transport/digest.h"
+#include "transport/interfaces.h"
 #include "util/fd.h"
 
 /* ---- The process ---- */
@@ -160,14 +161,27 @@ void portrait_add_card(report_draft *draft, const assembly *parts)
 
 /* ---- What ---- */
 
+/* How long nothing has been posted, has started or has ended. */
+static nanos time_at_rest(const recorder *past)
+{
+    nanos latest = 0;
+    recorded_op op;
+    for (uint64_t serial = recorder_newest(past); recorder_read(past, serial, &op); serial--)
+        latest = nanos_max(nanos_max(latest, op.posted_at), nanos_max(op.started_at, op.ended_at));
+    return latest ? clock_raw() - latest : 0;
+}
+
 static void add_waits(report_draft *draft, const assembly *parts)
 {
+    nanos least_age = -1;
     for (ledger_queue queue = 0; queue < ledger_queue_count(parts->settings.size); queue++) {
         ledger_view head;
         if (!ledger_view_head(parts->ledger, queue, &head))
             continue;
+        /* The ledger's clock skips pauses, also those of a crowded machine; a person's does not. */
+        least_age = least_age < 0 ? time_at_rest(ledger_recorder(parts->ledger)) : least_age;
         wait_record wait = {.label = label_from_signature(&head.signature, head.number),
-                            .age = clock_now() - head.since,
+                            .age = nanos_max(clock_now() - head.since, least_age),
                             .awaited = rank_bit(head.waiting_for),
                             .is_behind_stream = head.stage == STAGE_BEHIND_STREAM};
         report_add(draft, RECORD_WAIT, &wait, sizeof wait);
@@ -201,8 +215,10 @@ static void add_rails(report_draft *draft, const assembly *parts)
             count_rail(sum, &stats, peer);
         }
     }
-    for (size_t i = 0; i < count_of(sums) && sums[i].name[0]; i++)
+    for (size_t i = 0; i < count_of(sums) && sums[i].name[0]; i++) {
+        sums[i].is_unplugged = sums[i].lost && interface_is_unplugged(sums[i].name);
         report_add(draft, RECORD_RAIL, &sums[i], sizeof sums[i]);
+    }
 }
 
 static void add_ops(report_draft *draft, const recorder *past, size_t wanted)

@@ -11,8 +11,9 @@
 #include "util/thread.h"
 
 #define DEFAULT_PATIENCE SECOND
-/* The ranks get the first, or what is left of the second. No look begins after the third. */
-#define ANSWER_TIME (1200 * MILLISECOND)
+/* The ranks get what is left of the whole time, within these two bounds. */
+#define ANSWER_TIME_MIN (500 * MILLISECOND)
+#define ANSWER_TIME_MAX (1200 * MILLISECOND)
 #define WHOLE_TIME (1750 * MILLISECOND)
 #define LAST_LOOK (1100 * MILLISECOND)
 #define FIRST_PAUSE (100 * MILLISECOND)
@@ -77,8 +78,10 @@ static belay_status look(belay_snapshot *self, const belay_snapshot_opts *opts, 
     belay_status status = cards_collect(&self->pile);
     if (status == BELAY_OK)
         status = cards_choose_job(&self->pile, opts->job);
+    nanos now = clock_raw();
+    deadline = nanos_min(nanos_max(deadline, now + ANSWER_TIME_MIN), now + ANSWER_TIME_MAX);
     if (status == BELAY_OK)
-        status = canvass_job(&self->pile, ops, nanos_min(clock_raw() + ANSWER_TIME, deadline));
+        status = canvass_job(&self->pile, ops, deadline);
     return status == BELAY_OK ? judge(self, patience) : status;
 }
 
@@ -117,8 +120,7 @@ static belay_status look_until_settled(belay_snapshot *self, const belay_snapsho
             return status;
         nanos pause = time_to_settle(&self->found, began - first_ended, !first_ended);
         nanos now = clock_raw();
-        /* Ranks that were slow to answer would be so again, and be taken for silent. */
-        nanos latest = nanos_min(start + LAST_LOOK, start + WHOLE_TIME - 3 * (now - began));
+        nanos latest = start + LAST_LOOK;
         if (!pause || now >= latest)
             return BELAY_OK;
 

@@ -47,6 +47,7 @@ static bool group_rail(verdict *found, const job_comm *comm, const job_seat *sea
     rail_group *group = &found->rails[index];
     uint64_t lost_to = job_ranks_of(comm, rail->lost & ~seat->report->is.left);
     group->seat = group->seat || !lost_to ? group->seat : seat;
+    group->is_unplugged |= rail->is_unplugged != 0;
     group->ranks |= rank_bit(seat->job_rank);
     group->up_to |= job_ranks_of(comm, rail->up);
     group->lost_to |= lost_to;

@@ -130,6 +130,8 @@ typedef struct rail_record {
     uint64_t bytes_received;
     char transport[8];
     char name[64];
+    uint8_t is_unplugged; /* the reporter sees its own NIC down, or without a carrier */
+    uint8_t unused[7];
 } rail_record;
 
 typedef struct op_record {
@@ -144,6 +146,6 @@ typedef struct op_record {
 
 _Static_assert(sizeof(report_head) == 12 && sizeof(process_record) == 48 &&
                    sizeof(comm_record) == 656 && sizeof(member_record) == 408 &&
-                   sizeof(wait_record) == 56 && sizeof(rail_record) == 120 &&
+                   sizeof(wait_record) == 56 && sizeof(rail_record) == 128 &&
                    sizeof(op_record) == 72 && sizeof(journal_event) == 504,
                "stored records keep their layout");

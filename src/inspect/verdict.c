@@ -243,20 +243,27 @@ static bool blame_setting_up(const job *whole, verdict *found)
     return false;
 }
 
-/* A dead NIC loses all its peers, and each of those loses only that one. */
+/* Both ends lose a rail. A dead NIC loses all its peers, and each of those only that one. */
+static int suspicion_of(const rail_group *rail)
+{
+    return rail->lost_to ? 1 + !rail->up_to + 2 * rail->is_unplugged : 0;
+}
+
 static bool blame_rail(verdict *found)
 {
     const rail_group *worst = NULL;
     for (size_t i = 0; i < found->rail_count; i++) {
         const rail_group *rail = &found->rails[i];
-        if (rail->lost_to && (!worst || (worst->up_to && !rail->up_to)))
+        if (suspicion_of(rail) > (worst ? suspicion_of(worst) : 0))
             worst = rail;
     }
     if (!worst)
         return false;
     blame(found, CAUSE_RAIL, NULL, worst->seat);
-    say(found, "rail %s of %s (%s) is down to %s; the job goes on without it", worst->is->name,
-        worst->host, words_ranks(worst->ranks).text, words_ranks(worst->lost_to).text);
+    say(found, "rail %s of %s (%s) is down to %s: %s", worst->is->name, worst->host,
+        words_ranks(worst->ranks).text, words_ranks(worst->lost_to).text,
+        worst->is_unplugged ? "the NIC is down, or has no carrier"
+                            : "the fault may be at either end, or in between");
     return true;
 }
 

@@ -42,6 +42,7 @@ typedef struct rail_group {
     const char *host;
     const rail_record *is; /* one of those that are summed up here */
     const job_seat *seat;  /* one that has lost it, if any has */
+    bool is_unplugged;
     uint64_t ranks;
     uint64_t up_to; /* peers */
     uint64_t lost_to;

@@ -5,6 +5,12 @@
 
 #include "link/roster.h"
 
+_Static_assert(OP_ALLREDUCE == 1 && OP_BARRIER == 2 && OP_REDUCE == 3 && OP_REDUCE_SCATTER == 4 &&
+                   OP_ALLGATHER == 5 && OP_GATHER == 6 && OP_SCATTER == 7 && OP_BROADCAST == 8 &&
+                   OP_ALLTOALL == 9 && OP_ALLTOALLV == 10 && OP_SEND == 11 && OP_RECV == 12 &&
+                   OP_PUT == 13 && OP_WAIT == 14,
+               "dumps store these numbers");
+
 /* Of the printable character at `at`; 0 if there is none. */
 static int character_bytes(const unsigned char *at)
 {

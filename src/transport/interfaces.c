@@ -3,6 +3,10 @@
 #include <ifaddrs.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include "util/fd.h"
 
 /* From <linux/if.h>, which clashes with <net/if.h>. IFF_RUNNING lags it by up to a second. */
 #define FLAG_LOWER_UP (1U << 16)
@@ -52,4 +56,14 @@ const interface_address *interfaces_find(const interface_table *table, const ip_
         if (address_equals(&table->entries[i].address, address))
             return &table->entries[i];
     return NULL;
+}
+
+bool interface_is_unplugged(const char *name)
+{
+    struct ifreq request = {0};
+    snprintf(request.ifr_name, sizeof request.ifr_name, "%s", name);
+    int fd = fd_adopt(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    bool is_known = fd >= 0 && ioctl(fd, SIOCGIFFLAGS, &request) == 0;
+    fd_close(&fd);
+    return is_known && !(request.ifr_flags & IFF_RUNNING);
 }

@@ -23,3 +23,5 @@ typedef struct interface_table {
 bool interfaces_read(interface_table *table);
 /* The entry that has this address, or NULL. */
 const interface_address *interfaces_find(const interface_table *table, const ip_address *address);
+/* Is it known to be down, or to have no carrier? Unlike interfaces_read, it waits for no lock. */
+bool interface_is_unplugged(const char *name);

@@ -13,7 +13,7 @@ target_link_libraries(tool_steady PRIVATE belay_tool_parts)
 add_executable(tool_puppet puppet.c)
 target_link_libraries(tool_puppet PRIVATE belay)
 
-set(scripts status chaos run respawn perf info launchers examples)
+set(scripts status trace chaos run respawn perf info launchers examples)
 # These two link the library to programs that have no sanitizer.
 if(NOT BELAY_SANITIZE)
   list(APPEND scripts install drop_in)

@@ -35,6 +35,11 @@ class Bench(ToolTest):
         ):
             self.assertRegex(text, f"{figure} +3 +1{NUMBER}")
 
+    def test_the_recorder_and_status(self) -> None:
+        text = self.call(*RUN, "recorder", "status", "--ranks=2", "--rounds=1").stdout
+        self.assertRegex(text, r"host +2 .* 100  (met|MISSED)")
+        self.assertRegex(text, "unresponsive +2 +1 of 1")
+
     def test_bad_arguments_are_named(self) -> None:
         self.assertIn('no part "warp"', self.expect(2, self.start(*RUN, "warp")).stderr)
         self.assertIn('"big"', self.expect(2, self.start(*RUN, "--sizes=8,big")).stderr)

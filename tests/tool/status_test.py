@@ -161,7 +161,7 @@ class Hosts(PuppetTest):
             self.wait_until(lambda: rails() == ["up"] * 4)
             set_interface("n1r0", False)
             self.wait_until(lambda: rails() == ["down", "up"] * 2)
-            self.assertEqual(self.report(1)["state"], "degraded")
+            self.assertIn("n1r0 of host1", self.expect_cause("rail", 1)["verdict"])
             self.assertIn("host1 n1r0 (tcp): DOWN to rank 0", self.status(1))
             self.assertIn("rail down: rank 0 lost rail n0r0", self.call(BELAY, "trace").stdout)
             set_interface("n1r0", True)
