@@ -62,6 +62,7 @@ struct assembly {
     loop_task *maker;           /* see attempt.h */
     bool has_announced_failure;
     farewell farewell;
+    observer observer;
 
     /* From here on, each attempt starts afresh. */
     roster roster;
@@ -77,7 +78,6 @@ struct assembly {
     atomic_uint window_creates; /* posted */
     atomic_uint window_creates_ended;
     int rank_without_gpu; /* the first such, or -1 */
-    observer observer;
     recovery recovery;
     building building;
     teardown teardown;

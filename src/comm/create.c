@@ -227,6 +227,7 @@ void assembly_make_ready(assembly *parts)
     if (!atomic_compare_exchange_strong(&parts->comm->state, &creating, COMM_READY))
         return;
     members_publish(parts);
+    observer_note_ready(parts);
     end_token(parts, BELAY_OK);
 }
 
@@ -370,6 +371,7 @@ static void after_halt(loop_task *task)
     const char *name = parts->settings.name;
     if (failure && !parts->has_announced_failure) {
         parts->has_announced_failure = true;
+        observer_note_failure(parts);
         bool is_own_wish =
             failure->cause == BELAY_ERR_ABORTED && failure->rank == parts->comm->rank;
         log_line(is_own_wish ? LOG_INFO : LOG_ERROR, "%s%s%s: %s", comm_describe(parts->comm).text,

@@ -104,6 +104,7 @@ static bool close_rendezvous(assembly *parts)
 /* At exit nothing is freed: other threads still run, and CUDA may be gone. */
 static bool await_quiet(assembly *parts)
 {
+    observer_note_failure(parts);
     if (!parts->teardown.is_clearing)
         atomic_store(&parts->comm->has_left, true);
     return !atomic_load(&is_exiting) && !parts->building.has_worker &&
@@ -130,6 +131,7 @@ static void reclaim_on_worker(void *arg)
 {
     assembly *parts = arg;
     abort_reclaim(&parts->comm->scope);
+    observer_await_dump(parts);
     loop_call(LOOP_CONTROL, &parts->teardown.stage_done);
 }
 

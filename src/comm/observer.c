@@ -105,46 +105,31 @@ static void on_call(void *arg, int fd, const call_greeting *greeting)
 
 /* ---- Failure ---- */
 
-static bool wants_dump(const assembly *parts)
+void observer_note_failure(assembly *parts)
 {
-    return parts->settings.dump_dir[0] && atomic_load(&parts->observer.failed_at);
-}
-
-static void halt(abort_part *part, const belay_failure *failure)
-{
-    assembly *parts = container_of(part, assembly, observer.abort_part);
-    if (!failure)
+    observer *self = &parts->observer;
+    const belay_failure *failure = abort_final_failure(&parts->comm->scope);
+    if (!failure || self->failed_at)
         return;
-    atomic_store(&parts->observer.failed_at, clock_raw());
-    if (wants_dump(parts))
-        dump_announce();
-    loop_call(LOOP_CONTROL, &parts->observer.on_failure);
-}
-
-static void on_failure(loop_task *task)
-{
-    assembly *parts = container_of(task, assembly, observer.on_failure);
-    const belay_failure *failure = abort_failure(&parts->comm->scope);
-    parts->observer.has_noted_failure = true;
-    journal_event event = {.at = atomic_load(&parts->observer.failed_at),
-                           .kind = EVENT_FAILURE,
-                           .peer = failure->rank,
-                           .cause = failure->cause};
+    self->failed_at = clock_raw();
+    journal_event event = {.kind = EVENT_FAILURE, .peer = failure->rank, .cause = failure->cause};
     note(parts, &event, failure->message);
-    write_card(parts);
-    if (!wants_dump(parts))
-        return;
+    if (self->is_open)
+        write_card(parts);
 
+    /* One that has not got as far as a rank of its own is dumped under its parent's. */
+    const belay_comm *named = self->is_open ? parts->comm : parts->comm->lineage.parent;
     report_draft draft;
+    if (!parts->settings.dump_dir[0] || !named || list_is_empty(&observed))
+        return;
+    self->has_dump = true;
     bool is_made = describe_process(&draft, SIZE_MAX, NULL);
-    dump_start(parts->settings.dump_dir, parts->settings.rank, parts->settings.host,
-               is_made ? &draft : NULL);
+    dump_start(parts->settings.dump_dir, named->rank, named->host, is_made ? &draft : NULL);
 }
 
-/* So that a program may call _exit once destroy has ended. */
-static void await_dump(abort_part *part)
+void observer_await_dump(const assembly *parts)
 {
-    if (wants_dump(container_of(part, assembly, observer.abort_part)))
+    if (parts->observer.has_dump)
         dumps_await();
 }
 
@@ -165,13 +150,12 @@ void observer_open(assembly *parts)
                        ? digest_sign(&parts->settings.key, &point->id, sizeof point->id)
                        : digest_sign(&parts->settings.key, point->root, strlen(point->root));
     self->is_open = true;
+    self->has_door = false;
+    self->id = 0;
     self->card = -1;
     self->meeting_id = first_word(place.bytes);
     self->created_at = clock_raw();
-    self->on_failure.run = on_failure;
-    self->abort_part = (abort_part){.halt = halt, .reclaim = await_dump};
     list_append(&observed, &self->node);
-    abort_add(&parts->comm->scope, &self->abort_part);
     write_card(parts);
 }
 
@@ -181,20 +165,21 @@ void observer_refresh(assembly *parts)
     const rank_card *cards = parts->roster.cards;
     bool has_new_door = parts->board && !self->has_door;
     bool has_just_met = !self->id && cards && cards[0].board.port;
-    bool is_just_ready = !self->ready_at && !atomic_load(&parts->request) &&
-                         !abort_is_halted(&parts->comm->scope);
     if (has_new_door) {
         self->has_door = true;
         switchboard_serve(parts->board, CALL_STATUS, on_call, parts);
     }
     if (has_just_met)
         self->id = first_word(cards[0].board.nonce);
-    if (is_just_ready) {
-        self->ready_at = clock_raw();
-        note_life(parts, EVENT_CREATED);
-    }
-    if (has_new_door || has_just_met || is_just_ready)
+    if (has_new_door || has_just_met)
         write_card(parts);
+}
+
+void observer_note_ready(assembly *parts)
+{
+    parts->observer.ready_at = clock_raw();
+    note_life(parts, EVENT_CREATED);
+    write_card(parts);
 }
 
 void observer_close(assembly *parts)
@@ -202,12 +187,10 @@ void observer_close(assembly *parts)
     observer *self = &parts->observer;
     if (!self->is_open)
         return;
-    loop_cancel(LOOP_CONTROL, &self->on_failure);
-    if (atomic_load(&self->failed_at) && !self->has_noted_failure)
-        on_failure(&self->on_failure);
     if (self->has_door)
         switchboard_serve(parts->board, CALL_STATUS, NULL, NULL);
-    note_life(parts, EVENT_DESTROYED);
+    if (!parts->teardown.is_clearing)
+        note_life(parts, EVENT_DESTROYED);
     list_remove(&self->node);
     fd_close(&self->card);
     self->is_open = false;

@@ -4,8 +4,11 @@
  * Control loop only, unless said. */
 #pragma once
 
-#include "abort/abort.h"
-#include "progress/loop.h"
+#include <belay.h>
+#include <stdatomic.h>
+
+#include "util/clock.h"
+#include "util/list.h"
 
 struct assembly;
 
@@ -13,24 +16,28 @@ struct assembly;
 typedef struct observer {
     bool is_open;
     bool has_door;
-    bool has_noted_failure;
+    atomic_bool has_dump;
     int card;
     uint64_t id; /* 0 until the ranks have met */
     uint64_t meeting_id;
     nanos created_at;
     nanos ready_at;
-    _Atomic nanos failed_at;
+    nanos failed_at;
     list_node node;
-    abort_part abort_part;
-    loop_task on_failure;
 } observer;
 
-/* As create starts, once the rank is known. */
+/* As create or an attempt starts, once the rank is known. */
 void observer_open(struct assembly *parts);
 /* After each of create's stages that runs on the loop. */
 void observer_refresh(struct assembly *parts);
+/* Just before its token ends OK. */
+void observer_note_ready(struct assembly *parts);
+/* Does nothing unless there is a final failure that it has not noted yet. */
+void observer_note_failure(struct assembly *parts);
 /* After the halt, and before the door closes. It may come without observer_open. */
 void observer_close(struct assembly *parts);
 
+/* On a worker, so that a program may call _exit once destroy has ended. */
+void observer_await_dump(const struct assembly *parts);
 /* On the thread that holds the engine lock. */
 void observer_note_rail(const struct assembly *parts, const belay_rail_event *event);

@@ -96,7 +96,7 @@ static comm_record describe_comm(const assembly *parts)
                         .meeting_id = seen->meeting_id,
                         .created_at = seen->created_at,
                         .ready_at = seen->ready_at,
-                        .failed_at = atomic_load(&seen->failed_at),
+                        .failed_at = seen->failed_at,
                         .called_at = seen->created_at,
                         .rank = parts->settings.rank,
                         .size = parts->settings.size,
@@ -188,6 +188,17 @@ static void add_waits(report_draft *draft, const assembly *parts)
     }
 }
 
+static void add_decision(report_draft *draft, const recovery *calls, const comm_record *comm)
+{
+    unsigned topic = atomic_load(&calls->topic);
+    wait_record wait = {.label = {.number = comm->decisions - 1, .kind = LABEL_AGREE},
+                        .age = clock_now() - atomic_load(&calls->since)};
+    if (topic != TOPIC_AGREE)
+        wait.label.kind = topic == TOPIC_GROW ? LABEL_GROW : LABEL_SHRINK;
+    if (topic && comm->decisions)
+        report_add(draft, RECORD_WAIT, &wait, sizeof wait);
+}
+
 static void count_rail(rail_record *sum, const belay_rail_stats *stats, int peer)
 {
     snprintf(sum->name, sizeof sum->name, "%s", stats->name);
@@ -250,6 +261,10 @@ static void add_ready(report_draft *draft, const assembly *parts, comm_record *c
         comm->called_at = last.posted_at;
     else if (recorder_newest(past))
         comm->called_at = clock_raw();
+    comm->decisions = atomic_load(&parts->recovery.calls);
+    if (comm->decisions)
+        comm->called_at = nanos_max(
+            comm->called_at, clock_raw() - (clock_now() - atomic_load(&parts->recovery.since)));
     comm->finished = ledger_finished(parts->ledger);
     comm->posted = ledger_posted(parts->ledger);
     comm->left = links_left(parts->links);
@@ -258,6 +273,7 @@ static void add_ready(report_draft *draft, const assembly *parts, comm_record *c
     report_add(draft, RECORD_COMM, comm, sizeof *comm);
     add_members(draft, parts, true);
     add_waits(draft, parts);
+    add_decision(draft, &parts->recovery, comm);
     add_rails(draft, parts);
     add_ops(draft, past, ops_wanted);
 }

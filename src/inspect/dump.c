@@ -42,11 +42,6 @@ __attribute__((constructor)) static void watch_forks(void)
 
 /* ---- Writing ---- */
 
-void dump_announce(void)
-{
-    atomic_fetch_add(&coming, 1);
-}
-
 /* What fails here shows when the file is opened. */
 static void make_folders(char *path)
 {
@@ -97,6 +92,7 @@ static bool name_file(dump *job, const char *folder, int rank, const char *host)
 
 void dump_start(const char *folder, int rank, const char *host, report_draft *draft)
 {
+    atomic_fetch_add(&coming, 1);
     dump *job = draft ? malloc(sizeof *job) : NULL;
     if (job) {
         job->bytes = draft->bytes;

@@ -3,10 +3,8 @@
 
 #include "inspect/report.h"
 
-/* Says that a dump is coming, so that the process waits for it as it exits. It takes no lock. */
-void dump_announce(void);
-/* After dump_announce: writes the closed draft, whose bytes it takes, into a new file in `folder`.
- * A NULL draft gives up. What goes wrong is logged. */
+/* Writes the closed draft, whose bytes it takes, into a new file in `folder`; an exit waits for
+ * that. What goes wrong is logged, as is a NULL draft. */
 void dump_start(const char *folder, int rank, const char *host, report_draft *draft);
 /* Waits until no dump is coming, for a second at most. Not on a loop. */
 void dumps_await(void);

@@ -58,7 +58,7 @@ typedef struct comm_record {
     nanos created_at;
     nanos ready_at;
     nanos failed_at;
-    nanos called_at; /* the last post, or create */
+    nanos called_at; /* the last post, decision or create */
     nanos quiet_for; /* since data last moved */
     int32_t rank;
     int32_t size;

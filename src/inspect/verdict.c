@@ -212,9 +212,9 @@ static void blame_end(const job *whole, verdict *found, wait_end end)
     }
 }
 
-static bool blame_waits(const job *whole, verdict *found)
+static bool blame_waits(const job *whole, verdict *found, job_wait *first)
 {
-    wait_end end = waits_pursue(&found->waits, found->waits.waits);
+    wait_end end = waits_pursue(&found->waits, first);
     if (!end.last)
         return false;
     found->path = end.first;
@@ -267,18 +267,38 @@ static bool blame_rail(verdict *found)
     return true;
 }
 
+/* A recovery that waits for a live rank matters more than the failure that it is to mend. */
+static job_wait *find_held_up_decision(const wait_list *list)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        job_wait *wait = &list->waits[i];
+        if (wait->is_stuck && wait->is->label.kind > LABEL_CREATE && wait->awaited)
+            return wait;
+    }
+    return NULL;
+}
+
+/* The most pressing comes first. False if memory is short. */
+static bool find_cause(const job *whole, verdict *found)
+{
+    job_wait *decision = find_held_up_decision(&found->waits);
+    if (decision)
+        return blame_waits(whole, found, decision);
+    if (blame_failure(whole, found) || blame_silence(whole, found))
+        return true;
+    if (found->waits.count && found->waits.waits->is_stuck)
+        return blame_waits(whole, found, found->waits.waits);
+    int count = __builtin_popcountll(found->ranks & ~found->left);
+    if (!blame_setting_up(whole, found) && !blame_rail(found))
+        say(found, "healthy: %d rank%s, and nothing is stuck", count, count == 1 ? "" : "s");
+    return true;
+}
+
 bool verdict_reach(const job *whole, nanos patience, verdict *found)
 {
     *found = (verdict){0};
-    bool has_memory = waits_list(whole, patience, &found->waits) && findings_gather(whole, found);
-    if (!has_memory || blame_failure(whole, found) || blame_silence(whole, found)) {
-        /* The most pressing comes first. */
-    } else if (found->waits.count && found->waits.waits->is_stuck) {
-        has_memory = blame_waits(whole, found);
-    } else if (!blame_setting_up(whole, found) && !blame_rail(found)) {
-        int count = __builtin_popcountll(found->ranks & ~found->left);
-        say(found, "healthy: %d rank%s, and nothing is stuck", count, count == 1 ? "" : "s");
-    }
+    bool has_memory = waits_list(whole, patience, &found->waits) && findings_gather(whole, found) &&
+                      find_cause(whole, found);
     words_clean(found->message, sizeof found->message);
     return has_memory;
 }

@@ -4,12 +4,13 @@
  *
  *     set NAME VALUE      an option of the next communicator
  *     make_id, use_id HEX
- *     create SLOT, destroy SLOT, abort SLOT, agree SLOT
- *     split|shrink SLOT FROM [COLOR]
+ *     create|join SLOT, destroy SLOT, abort SLOT, agree SLOT
+ *     split|shrink|grow SLOT FROM [COLOR]
  *     allreduce SLOT, send|recv SLOT PEER
  *     window SLOT, then signal|wait_signal SLOT PEER INDEX
  *     loop SLOT TIMES MILLISECONDS     sleeps and reduces, so many times
  *     wait                             for all that was posted; gives the first error
+ *     joiners                          OK if the last agree has counted one
  *     exit
  */
 #include <belay.h>
@@ -29,6 +30,7 @@ static belay_comm *comms[SLOTS];
 static belay_token tokens[TOKENS];
 static float values[TOKENS];
 static int posted;
+static belay_agreement agreement;
 
 static belay_status wait_for_all(void)
 {
@@ -56,7 +58,6 @@ static belay_status loop(belay_comm *comm, int times, int milliseconds)
 
 static belay_status post(const char *verb, belay_comm **comm, int first, int second)
 {
-    static belay_agreement agreement;
     static belay_window *window;
     float *value = &values[posted];
     belay_token *token = &tokens[posted++];
@@ -64,13 +65,14 @@ static belay_status post(const char *verb, belay_comm **comm, int first, int sec
         return belay_comm_create(config, comm, NULL, token);
     if (!strcmp(verb, "split"))
         return belay_comm_split(comms[first], second, 0, config, comm, NULL, token);
-#ifdef RECOVERY
+    if (!strcmp(verb, "join"))
+        return belay_comm_join(config, comm, NULL, token);
+    if (!strcmp(verb, "grow"))
+        return belay_comm_grow(comms[first], 1, comm, NULL, token);
     if (!strcmp(verb, "shrink"))
         return belay_comm_shrink(comms[first], NULL, 0, comm, NULL, token);
     if (!strcmp(verb, "agree"))
         return belay_comm_agree(*comm, 1, &agreement, NULL, token);
-#endif
-    (void)agreement;
     if (!strcmp(verb, "destroy"))
         return belay_comm_destroy(*comm, NULL, token);
     if (!strcmp(verb, "abort"))
@@ -118,6 +120,8 @@ static belay_status obey(char *line, FILE *test)
         return use_id(word);
     if (!strcmp(verb, "wait"))
         return wait_for_all();
+    if (!strcmp(verb, "joiners"))
+        return agreement.joiners ? BELAY_OK : BELAY_ERR_AGAIN;
     if (!strcmp(verb, "make_id")) {
         tell_id(test);
         return BELAY_OK;

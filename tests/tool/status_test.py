@@ -134,6 +134,54 @@ class Verdicts(PuppetTest):
         self.status(0)
 
 
+class Recovery(PuppetTest):
+    def test_through_a_death_a_shrink_and_a_grow(self) -> None:
+        members = self.folder / "members"
+        variables: dict[str, Word] = {"BELAY_MEMBERS_FILE": members, "BELAY_SECRET": "shared"}
+        first, *ranks = self.job(4, **variables)
+        self.do(ranks, "allreduce 0")
+        os.kill(first.pid, signal.SIGKILL)
+        self.expect_failure(ranks, "BELAY_ERR_PEER_DEAD")
+        self.do(ranks[:2], "shrink 1 0")
+        self.wait_until(lambda: self.report(1)["cause"]["kind"] != "failure")
+        self.assertIn("has not called shrink", self.expect_cause("not_posted", 3)["verdict"])
+
+        self.do(ranks[2:], "shrink 1 0")
+        self.do(ranks, "wait")
+        report = self.report(0)
+        self.assertEqual([comm["state"] for comm in report["communicators"]], ["replaced", "ready"])
+        self.assertEqual((report["size"], report["no_reply"]), (3, []))
+        self.do(ranks, "destroy 0", "wait")
+        self.do(ranks[1:], "agree 1")
+        self.assertEqual(self.expect_cause("not_posted", 0)["cause"]["pid"], ranks[0].pid)
+        self.do(ranks[:1], "agree 1")
+        self.do(ranks, "wait")
+
+        def has_a_joiner() -> bool:
+            self.do(ranks, "agree 1", "wait")
+            ranks[0].order("joiners")
+            return ranks[0].answer() == "BELAY_OK"
+
+        door, path = self.listen()
+        self.start(PUPPET, path, **variables)
+        (joiner,) = self.accept(door, 1)
+        self.do([joiner], "join 2")
+        self.wait_until(has_a_joiner)
+        self.do(ranks, "grow 2 1")
+        self.do([*ranks, joiner], "wait")
+        self.do(ranks, "allreduce 2")
+        self.assertEqual(self.expect_cause("not_posted", 3)["cause"]["pid"], joiner.pid)
+        self.assertIn("failure: rank 0", self.call(BELAY, "trace").stdout)
+
+    def test_a_stopped_rank_that_was_left_behind_does_not_count(self) -> None:
+        *ranks, last = self.job(3, BELAY_PEER_TIMEOUT="1s")
+        self.do(ranks, "allreduce 0")
+        last.stop()
+        self.expect_failure(ranks, "BELAY_ERR_PEER_SILENT")
+        self.do(ranks, "shrink 1 0", "wait", "destroy 0", "wait")
+        self.assertEqual(self.report(0)["size"], 2)
+
+
 class Hosts(PuppetTest):
     def test_a_job_is_seen_from_a_host_whose_only_rank_is_stopped(self) -> None:
         ranks = self.job_on_two_hosts(2)
