@@ -152,3 +152,48 @@ TEST(floods_of_silence_and_of_replayed_hellos_take_bounded_room)
     while (count)
         close(held[--count]);
 }
+
+/* The last process is no rank, and tries to join with a guess and then with the secret. */
+static void meet_a_joiner(job_rank *self)
+{
+    belay_token token;
+    belay_agreement agreed = {0};
+    if (self->rank == 2) {
+        job_get(self->job, 0, "created");
+        rank_set(self, "secret", "a guess");
+        expect_posted(
+            belay_comm_join(self->config, &self->comm, BELAY_OPTS(.timeout_ms = 500), &token));
+        expect(belay_wait(token, PATIENCE_MS) <= BELAY_ERR_TIMEOUT);
+        expect_contains(belay_comm_failure(self->comm)->message, "secret");
+        rank_destroy(self);
+        job_put(self->job, "refused", true);
+        job_get(self->job, 0, "saw none");
+        use_the_secret(self);
+        expect_posted(belay_comm_join(self->config, &self->comm, NULL, &token));
+        job_get(self->job, 0, "saw one");
+        expect_abort(self->comm);
+        return;
+    }
+
+    rank_set(self, "size", "2");
+    rank_create(self);
+    job_put(self->job, "created", true);
+    for (uint64_t refused = false; !agreed.flags; sleep_ms(5)) {
+        job_peek(self->job, 2, "refused", &refused);
+        expect_posted(belay_comm_agree(self->comm, refused, &agreed, NULL, &token));
+        expect_ok(token);
+        expect(!agreed.joiners && !agreed.failed);
+    }
+    job_put(self->job, "saw none", true);
+    for (; !agreed.joiners; sleep_ms(5)) {
+        expect_posted(belay_comm_agree(self->comm, 0, &agreed, NULL, &token));
+        expect_ok(token);
+    }
+    job_put(self->job, "saw one", true);
+}
+
+TEST(only_a_joiner_with_the_secret_is_counted)
+{
+    job_run(&(job_plan){
+        .ranks = 3, .prepare = use_the_secret, .creates_itself = true, .run = meet_a_joiner});
+}

@@ -18,6 +18,7 @@
 #define RANKS 3
 #define COUNT 64
 #define PATIENCE_MS 30000
+#define LAST_STAGE 6 /* but for the destroy */
 #define EXIT_SKIPPED 77
 
 /* Of the reads from the start of a stage on, which one is changed, and how. */
@@ -38,7 +39,7 @@ static void spoil(void *data, size_t bytes)
     for (size_t i = 0; i < count_of(changes); i++) {
         change wanted;
         memcpy(&wanted, &(uint64_t){changes[i]}, sizeof wanted);
-        if (position != ((wanted.stage % 8U) << 16 | wanted.read % 64U))
+        if (position != ((wanted.stage % 9U) << 16 | wanted.read % 64U))
             continue;
         for (size_t each = 0; each < sizeof wanted.flips; each++)
             ((uint8_t *)data)[(wanted.offset + each) % bytes] ^=
@@ -126,6 +127,29 @@ static void operate(belay_comm **comms)
     await_all(tokens, 2 * RANKS);
 }
 
+/* The joiner and the grown communicators go after the first RANKS of `comms`. */
+static void recover(belay_comm **comms, int port)
+{
+    belay_token tokens[RANKS];
+    belay_token joined;
+    belay_config *config = configure(1, port);
+    belay_comm_join(config, &comms[RANKS], NULL, &joined);
+    belay_config_free(config);
+
+    belay_agreement agreed[RANKS] = {0};
+    for (int tries = 0; !agreed[0].joiners && (tries < 2 || is_untouched); tries++) {
+        usleep(1000);
+        for (int rank = 0; rank < RANKS; rank++)
+            belay_comm_agree(comms[rank], 1, &agreed[rank], NULL, &tokens[rank]);
+        await_all(tokens, RANKS);
+    }
+    reads = LAST_STAGE << 16;
+    for (int rank = 0; rank < RANKS; rank++)
+        belay_comm_grow(comms[rank], 1, &comms[RANKS + 1 + rank], NULL, &tokens[rank]);
+    await_all(tokens, RANKS);
+    await_all(&joined, 1);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static int jobs;
@@ -148,6 +172,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     if (await_all(tokens, RANKS)) {
         operate(comms);
+        recover(comms, port);
     }
 
     int count = 0;

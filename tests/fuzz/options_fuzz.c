@@ -1,5 +1,6 @@
-/* Options, the launchers' variables and unique ids. The input is pairs of a name and a value, each
- * ended by a zero byte. An option that is accepted reads back as something that means the same. */
+/* Options, the launchers' variables, lists of members and unique ids. The input is pairs of a name
+ * and a value, each ended by a zero byte. An option that is accepted reads back as something that
+ * means the same. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,6 +45,19 @@ static void try_id(belay_config *config, input *script)
     promise(belay_config_set_unique_id(config, &id) == BELAY_OK || !is_sealed);
 }
 
+/* As a joiner reads the members' file. */
+static void try_members(const char *list)
+{
+    root_location location;
+    while (!root_list_is_empty(list)) {
+        const char *rest = list;
+        if (root_list_take(&rest, &location) != BELAY_OK)
+            return;
+        promise(rest > list && location.board.port && location.host[0]);
+        list = rest;
+    }
+}
+
 static bool is_variable(const char *name)
 {
     return *name >= 'A' && *name <= 'Z' && !strchr(name, '=');
@@ -62,6 +76,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         char *value = input_text(&script);
         if (strcmp(name, "id") == 0)
             try_id(config, &script);
+        else if (strcmp(name, "members") == 0)
+            try_members(value);
         else if (is_variable(name) && variable_count + 1 < count_of(variables))
             promise(asprintf(&variables[variable_count++], "%s=%s", name, value) > 0);
         else

@@ -257,14 +257,15 @@ static episode draw_episode(director *self)
     return (episode){(dice % 2 ? CABLE_FAULTS : 0) | 1U << FAULT_KILL, 0, true};
 }
 
-/* Cables break on all rails but one, and a majority of the seats is spared. */
+/* Cables break on all rails but one. A majority of the seats is spared, but for a partition. */
 static bool is_survivable(const director *self, const fault *blow, unsigned spared_rail)
 {
     const layout *shape = &self->hands.shape;
     if (CABLE_FAULTS >> blow->kind & 1)
         return !(blow->target.rails & spared_rail);
     uint64_t victims = self->shared->victims | blow->target.ranks;
-    return 2 * __builtin_popcountll(victims) < shape->ranks &&
+    bool is_parted = blow->kind == FAULT_PARTITION || self->shared->is_parted;
+    return (is_parted || 2 * __builtin_popcountll(victims) < shape->ranks) &&
            !(blow->kind == FAULT_KILL && blow->target.ranks >> ELDER & 1);
 }
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from support import BELAY, BUILD, PATIENCE, QUICK_PERF, Process, ToolTest, Word, main
 
 STEADY = BUILD / "bin" / "tool_steady"
+TRAIN = BUILD / "bin" / "example_train"
 ROW = r"^ +[\d.]+s  {} +(\+\d+ ms|no|-) +(\+\d+ ms|never|-) +(\d+ ms|-)\n(?: {{11}}(.*)\n)?"
 
 
@@ -133,6 +134,24 @@ class Rehearsals(ToolTest):
     def test_a_rank_that_stays_stopped_is_ended_with_the_rest(self) -> None:
         job = self.chaos("--from-first-op --at 0s:stop:1", STEADY, 60, BELAY_PEER_TIMEOUT="1s")
         self.assertIn("silent", self.row(self.expect(1, job).stdout, "stop rank1")[3])
+
+    def test_a_program_that_shrinks_survives_a_kill_a_stop_and_a_partition(self) -> None:
+        flags = "-n 5 --hosts 5 --rails 1 --from-first-op --at .1s:kill:0 --at .5s:stop:1"
+        flags += " --at 2.5s:partition:host4"
+        job = self.chaos(flags, STEADY, 4, "shrink", BELAY_PEER_TIMEOUT="1s")
+        report = self.expect(0, job).stdout
+        for fault, least in ("kill rank0", 0), ("stop rank1", 800), ("partition host4", 800):
+            detected, resumed, stall, _ = self.row(report, fault)
+            self.assertGreaterEqual(milliseconds(resumed), least)
+            self.assertGreaterEqual(milliseconds(resumed), milliseconds(detected))
+            self.assertGreaterEqual(milliseconds(stall), least)
+        self.assertIn("Verdict: survived: 2 of 5 ranks", report)
+
+    def test_a_killed_rank_is_replaced_on_its_host(self) -> None:
+        flags = "-n 3 --respawn --from-first-op --at 50ms:kill:0"
+        report = self.expect(0, self.chaos(flags, TRAIN, 250, 5)).stdout
+        self.assertIn("joins in slot 0", report)
+        self.assertIn("Verdict: survived: 3 of 3 ranks", report)
 
     def test_it_says_that_a_pulled_rail_carried_no_traffic(self) -> None:
         flags = "--from-first-op --at 50ms:pull:host1/rail0 --at 50ms:pull:host1/rail1:10ms"

@@ -38,7 +38,10 @@ int main(int argc, char **argv)
             is_over = values[0];
             continue;
         }
-        return EXIT_FAILURE;
+        belay_comm *failed = comm;
+        if (argc < 3 || !ends_ok(belay_comm_shrink(failed, NULL, 0, &comm, NULL, &token), &token))
+            return EXIT_FAILURE;
+        belay_comm_destroy(failed, NULL, NULL);
     }
     return ends_ok(belay_comm_destroy(comm, NULL, &token), &token) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
