@@ -99,8 +99,8 @@ build() {
 
 # run_tests DIRECTORY [CTEST_FLAG...]
 run_tests() {
-    ctest --test-dir "$1" --output-on-failure --no-tests=error --parallel "$(nproc)" \
-        --timeout 900 "${@:2}"
+    ctest --test-dir "$1" --output-on-failure --no-tests=error --timeout 900 \
+        --parallel "${CTEST_PARALLEL_LEVEL:-$(nproc)}" "${@:2}"
 }
 
 TEST_LOG=Testing/Temporary/LastTest.log
