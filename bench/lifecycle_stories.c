@@ -18,6 +18,7 @@
 #define FLOOD_POSTS 5000
 #define SETTLE_MS 1000
 #define IDLE_MS 2000
+#define SERIES 1000
 
 static void sleep_ms(int ms)
 {
@@ -206,6 +207,84 @@ static bool time_kill(participant *self)
     return finish(self);
 }
 
+/* The survivors are waiting in an allreduce when the victim dies. They shrink and run it again. */
+static bool time_recovery(participant *self)
+{
+    if (!load(self, MIB) || !self->library->create(self) || !reduce(self))
+        return false;
+    if (self->rank == self->victim) {
+        sleep_ms(200);
+        self->board->moment = seconds_now();
+        raise(SIGKILL);
+    }
+    /* The input of the smaller group: both allreduces leave it as it is. */
+    int ranks = self->test.data.ranks--;
+    self->test.rank -= self->rank > self->victim;
+    if (!load(self, MIB) || !self->library->post(self))
+        return false;
+
+    belay_comm *survivors = NULL;
+    belay_token token;
+    contender parent = self->opened;
+    belay_status cause = belay_wait(self->last_post, BELAY_FOREVER);
+    double noticed = seconds_now();
+    belay_status posted = belay_comm_shrink(parent.handle, NULL, 0, &survivors, NULL, &token);
+    if (!ends_well(survivors, posted, &token))
+        return false;
+    double shrunk = seconds_now();
+    self->opened = contender_from_belay(survivors);
+    if (!reduce(self))
+        return false;
+    double reduced = seconds_now();
+    if (cause != BELAY_ERR_PEER_DEAD || !is_right(self))
+        return false;
+
+    self->test.data.ranks = ranks;
+    publish(self, "recover", (reduced - self->board->moment) * 1e3);
+    publish(self, "recover-notice", (noticed - self->board->moment) * 1e3);
+    publish(self, "recover-shrink", (shrunk - noticed) * 1e3);
+    parent.close(parent.handle, true);
+    return finish(self);
+}
+
+static bool agree_often(participant *self, int times)
+{
+    belay_comm *comm = self->opened.handle;
+    uint64_t all = UINT64_MAX << 1 << (self->test.data.ranks - 1);
+    for (int i = 0; i < times; i++) {
+        belay_agreement result;
+        belay_token token;
+        belay_status posted =
+            belay_comm_agree(comm, ~((uint64_t)1 << self->rank), &result, NULL, &token);
+        if (!ends_well(comm, posted, &token))
+            return false;
+        if (result.flags != all || result.failed) {
+            cli_say("agree gave a wrong result");
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Each round times a series of each, one call after another. */
+static bool time_agree(participant *self)
+{
+    if (!start(self, 8) || !agree_often(self, 1))
+        return false;
+    for (int round = 0; round < self->rounds; round++) {
+        meet(self);
+        double since = seconds_now();
+        if (!self->opened.run(self->opened.handle, &self->test, &self->memory, SERIES))
+            return false;
+        publish(self, "agree-allreduce", (seconds_now() - since) * 1e6 / SERIES);
+        since = seconds_now();
+        if (!agree_often(self, SERIES))
+            return false;
+        publish(self, "agree", (seconds_now() - since) * 1e6 / SERIES);
+    }
+    return is_right(self) && finish(self);
+}
+
 static void *abort_soon(void *arg)
 {
     participant *self = arg;
@@ -288,6 +367,8 @@ const story stories[] = {
     {"idle", measure_idle_cpu, MIB, .repeats_itself = false},
     {"memory", measure_memory, LARGE, .repeats_itself = false},
     {"kill", time_kill, MIB, .kills = true, .needs_belay = true},
+    {"recover", time_recovery, MIB, .kills = true, .needs_belay = true},
+    {"agree", time_agree, MIB, .repeats_itself = true, .needs_belay = true},
     {"abort", time_single_abort, MIB, .repeats_itself = true},
     {"flood", time_flooded_abort, 16 * MIB, .repeats_itself = true, .needs_belay = true},
     {0},

@@ -104,6 +104,7 @@ static belay_status agree(belay_comm *comm, uint64_t vote, belay_agreement *resu
     self->agree.result = result;
     self->agree.vote = vote;
     self->agree.timeout = call_timeout(&opts, comm->op_timeout);
+    token_expect_soon(*token);
     loop_call(LOOP_CONTROL, &self->agree.start);
     return BELAY_IN_PROGRESS;
 }

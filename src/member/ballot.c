@@ -310,7 +310,9 @@ static void gather_acceptances(agreement *self)
         return;
 
     open->needs_acceptance = false;
-    if (open->place.parent >= 0)
+    /* The second of two ranks knows that both have accepted. */
+    bool is_pair = open->number + 1 == (uint32_t)self->size;
+    if (open->place.parent >= 0 && !is_pair)
         ballot_send(self, open->place.parent, MESSAGE_ACCEPTANCE, NULL);
     else
         ballot_conclude(self, -1, self->instance, self->accepted);

@@ -122,6 +122,7 @@ static council *council_of(rider *passenger)
 
 static bool heard(rider *passenger, int peer, const void *data, size_t bytes, nanos now)
 {
+    loops_stay_alert();
     return agreement_receive(council_of(passenger)->agreement, peer, data, bytes, now);
 }
 
@@ -197,6 +198,7 @@ void council_free(council *self)
 
 void council_call(council *self, const agreement_call *call)
 {
+    loops_stay_alert();
     agreement_start(self->agreement, call);
     watchdog_attend(self->plan.watchdog);
 }

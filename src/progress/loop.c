@@ -5,12 +5,14 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
+#include "progress/spin.h"
 #include "util/fd.h"
 #include "util/refusal.h"
 #include "util/thread.h"
 
 /* The progress loop ticks too, so that time still passes, slowly, if the control loop is stuck. */
 #define BACKUP_TICK (250 * MILLISECOND)
+#define ALERT_TIME (100 * MICROSECOND)
 /* An epoll set, a timer and a signal pipe. */
 #define LIBEVENT_FDS 4
 
@@ -23,6 +25,7 @@ typedef struct loop {
     pthread_mutex_t lock;
     list_node tasks;
     bool is_running;
+    nanos alert_until; /* or 0 */
 } loop;
 
 static loop loops[LOOP_COUNT];
@@ -92,7 +95,13 @@ static void start_ticking(loop_task *task)
 static void loop_main(void *arg)
 {
     loop *loop = arg;
-    event_base_loop(loop->base, EVLOOP_NO_EXIT_ON_EMPTY);
+    while (event_base_loop(loop->base,
+                           loop->alert_until ? EVLOOP_ONCE | EVLOOP_NONBLOCK : EVLOOP_ONCE) >= 0) {
+        if (loop->alert_until && (clock_raw() >= loop->alert_until || spin_is_crowded()))
+            loop->alert_until = 0;
+        else if (loop->alert_until)
+            spin_yield();
+    }
 }
 
 /* libevent ends the process if it runs out of descriptors while making a base. */
@@ -174,6 +183,11 @@ void loops_tick_early(nanos next_within)
     clock_tick(next_within);
     struct timeval delay = clock_timeval(next_within + CLOCK_SLACK / 2);
     evtimer_add(&loops[LOOP_CONTROL].tick, &delay);
+}
+
+void loops_stay_alert(void)
+{
+    loops[LOOP_CONTROL].alert_until = clock_raw() + ALERT_TIME;
 }
 
 void loops_release(void)

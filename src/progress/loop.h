@@ -34,6 +34,10 @@ void loops_release(void);
  * clock a wake-up of its own. */
 void loops_tick_early(nanos next_within);
 
+/* On the control loop, when a message is due in microseconds: it polls for a moment before it
+ * sleeps again, since waking takes longer than that. */
+void loops_stay_alert(void);
+
 /* Any thread. Tasks run in order; one that is already queued stays queued once. */
 void loop_call(loop_id id, loop_task *task);
 /* On that loop's thread: takes the task off the queue, if it is on it. */

@@ -16,6 +16,7 @@
 /* A waiter spins while its engine has been active this lately, and lets other threads run once
  * that is longer ago than a peer on its own core takes to answer. */
 #define WAIT_SPIN MILLISECOND
+#define WAIT_SPIN_EXPECTED (200 * MICROSECOND)
 #define WAIT_YIELDS_AFTER (4 * MICROSECOND)
 /* On a crowded core it does not yield, and spins for about as long as a sleep would cost. */
 #define WAIT_SPIN_CROWDED (30 * MICROSECOND)
@@ -362,6 +363,24 @@ static belay_status sleep_until(belay_token token, nanos until)
     return status;
 }
 
+static _Thread_local belay_token expected_soon;
+
+void token_expect_soon(belay_token token)
+{
+    expected_soon = token;
+}
+
+static belay_status spin_until(belay_token token, nanos until)
+{
+    belay_status status = BELAY_IN_PROGRESS;
+    expected_soon = 0;
+    while (status == BELAY_IN_PROGRESS && !spin_is_crowded() && clock_raw() < until) {
+        spin_yield();
+        status = token_test(token);
+    }
+    return status;
+}
+
 belay_status token_wait(belay_token token, nanos timeout)
 {
     engine *engine;
@@ -369,7 +388,12 @@ belay_status token_wait(belay_token token, nanos timeout)
     if (status != BELAY_IN_PROGRESS)
         return status;
 
-    nanos until = clock_raw() + timeout;
+    nanos now = clock_raw();
+    nanos until = now + timeout;
+    if (token == expected_soon)
+        status = spin_until(token, nanos_min(until, now + WAIT_SPIN_EXPECTED));
+    if (status != BELAY_IN_PROGRESS)
+        return status;
     while (engine) {
         nanos idle = help(engine);
         status = look_up(token, &engine);

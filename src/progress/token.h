@@ -42,6 +42,8 @@ void request_close_group(request **open, const belay_opts *opts, belay_token *to
 bool token_is_in_group(belay_token token, const request *group);
 belay_token token_for_error(belay_status error);
 belay_status token_test(belay_token token);
+/* The control loop may end it in microseconds: this thread's wait for it spins before it sleeps. */
+void token_expect_soon(belay_token token);
 /* A cancellation point while it sleeps. */
 belay_status token_wait(belay_token token, nanos timeout);
 

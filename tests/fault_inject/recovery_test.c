@@ -64,45 +64,12 @@ TEST(a_thousand_shrinks_and_grows_leak_nothing)
 
 /* ---- A second death, at any step of the recovery from the first ---- */
 
-typedef struct second_death {
-    int victim;
-    int delay_us;
-} second_death;
-
-static void lose_two(job_rank *self)
-{
-    const second_death *plan = self->arg;
-    int seat = seat_of(self);
-    if (seat == 2)
-        job_kill(self->job, 2);
-    job_await_exit(self->job, 2);
-    rank_meet(self);
-
-    belay_agreement first;
-    belay_comm *made = NULL;
-    belay_token token = 0;
-    if (seat == plan->victim) {
-        expect_posted(belay_comm_shrink(self->comm, NULL, 0, &made, NULL, &token));
-        usleep((useconds_t)plan->delay_us);
-        job_kill(self->job, seat);
-    }
-    expect_shrink(self);
-    job_put(self->job, "size", (uint64_t)self->size);
-    expect_equal(job_get(self->job, 4, "size"), self->size);
-    /* The victim may have lived to be a member. */
-    first = expect_agree(self, 1);
-    expect_equal(first.failed != 0, self->size == 4);
-    if (first.failed)
-        expect_shrink(self);
-    expect_slots(self, plan->victim == 0 ? "134" : "014");
-}
-
 TEST(shrink_survives_the_loss_of_any_rank_at_any_step)
 {
     for (int round = 0; round < 24 / (SHARE > 1 ? 2 : 1); round++)
         job_run(&(job_plan){.hosts = "aabbb",
                             .options = "log=off",
-                            .run = lose_two,
+                            .run = shrink_survives_a_second_death,
                             .arg = &(second_death){round % 2 * 3, 20 * round * round}});
 }
 
@@ -197,6 +164,16 @@ TEST(half_goes_on_only_with_the_lowest_rank_or_with_no_quorum)
     run_halves("log=off " SHORT_PEER_TIMEOUT, 2, BELAY_OK);
     run_halves("log=off " SHORT_PEER_TIMEOUT, 0, BELAY_ERR_NO_QUORUM);
     run_halves("log=off quorum=none " SHORT_PEER_TIMEOUT, 0, BELAY_OK);
+}
+
+TEST(a_silent_partition_leaves_one_group)
+{
+    a_partition_never_leaves_two_groups(BY_SILENT_DROP, false);
+}
+
+TEST(a_rejecting_firewall_leaves_one_group)
+{
+    a_partition_never_leaves_two_groups(BY_RESET, false);
 }
 
 /* ---- Deadlines ---- */

@@ -1,6 +1,7 @@
 #include "scenarios/recovery.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 #include "scenarios/cycles.h"
 
@@ -146,6 +147,33 @@ void a_step_counts_everywhere_or_nowhere(job_rank *self)
     job_put(self->job, "applied", (uint64_t)applied);
     expect_equal(job_get(self->job, 0, "applied"), applied);
     expect(applied > 0);
+}
+
+void shrink_survives_a_second_death(job_rank *self)
+{
+    const second_death *plan = self->arg;
+    int seat = seat_of(self);
+    if (seat == 2)
+        job_kill(self->job, 2);
+    job_await_exit(self->job, 2);
+    rank_meet(self);
+
+    belay_comm *made = NULL;
+    belay_token token = 0;
+    if (seat == plan->victim) {
+        expect_posted(belay_comm_shrink(self->comm, NULL, 0, &made, NULL, &token));
+        usleep((useconds_t)plan->delay_us);
+        job_kill(self->job, seat);
+    }
+    expect_shrink(self);
+    job_put(self->job, "size", (uint64_t)self->size);
+    expect_equal(job_get(self->job, 4, "size"), self->size);
+    /* The victim may have lived to be a member. */
+    belay_agreement first = expect_agree(self, 1);
+    expect_equal(first.failed != 0, self->size == 4);
+    if (first.failed)
+        expect_shrink(self);
+    expect_slots(self, plan->victim == 0 ? "134" : "014");
 }
 
 static void grow_by(job_rank *self, int count, const char *cue)

@@ -14,6 +14,16 @@ void shrink_needs_nothing_from_a_rank_that_leaves(job_rank *self);
 /* Until some allreduces have ended OK at some ranks and failed at others. */
 void a_step_counts_everywhere_or_nowhere(job_rank *self);
 
+/* ---- Five ranks ---- */
+
+typedef struct second_death {
+    int victim;   /* 0 or 3 */
+    int delay_us; /* from its call of shrink */
+} second_death;
+
+/* Rank 2 dies, and then the second_death that self->arg points to. */
+void shrink_survives_a_second_death(job_rank *self);
+
 /* ---- With creates_itself ---- */
 
 /* Six ranks. */
