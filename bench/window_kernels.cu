@@ -36,9 +36,9 @@ template <bool has_fences> __global__ void exchange_flags(rally plan, word *own,
 {
     auto send = [=](word count) {
         if (has_fences)
-            asm volatile("st.release.sys.u64 [%0], %1;" ::"l"(peers), "l"(count) : "memory");
+            asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(peers), "l"(count) : "memory");
         else
-            asm volatile("st.relaxed.sys.u64 [%0], %1;" ::"l"(peers), "l"(count) : "memory");
+            asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(peers), "l"(count) : "memory");
         return true;
     };
     auto await = [=](word count) {
@@ -46,9 +46,15 @@ template <bool has_fences> __global__ void exchange_flags(rally plan, word *own,
 #pragma unroll 1
         for (unsigned polls = 0; seen < count && polls < MOST_POLLS; polls++) {
             if (has_fences)
-                asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(seen) : "l"(own) : "memory");
+                asm volatile("ld.acquire.sys.global.u64 %0, [%1];"
+                             : "=l"(seen)
+                             : "l"(own)
+                             : "memory");
             else
-                asm volatile("ld.relaxed.sys.u64 %0, [%1];" : "=l"(seen) : "l"(own) : "memory");
+                asm volatile("ld.relaxed.sys.global.u64 %0, [%1];"
+                             : "=l"(seen)
+                             : "l"(own)
+                             : "memory");
         }
         return seen >= count;
     };

@@ -78,16 +78,14 @@ __device__ inline belay_status check_put(const belay_device_window &window, cons
     return BELAY_OK;
 }
 
-/* One thread, after a barrier with those whose puts it covers. */
-__device__ inline belay_status raise(const belay_device_window &window, int peer, word *counters,
-                                     int signal)
+/* One thread, after a barrier with those whose puts it covers, and then a fence. */
+__device__ inline belay_status raise(const belay_device_window &window, const route &to, int signal)
 {
-    if (!counters) {
-        const claim ticket = send_entry(window, peer, signal);
+    if (!to.signals) {
+        const claim ticket = send_entry(window, to, signal);
         return ticket < 0 ? (belay_status)ticket : BELAY_OK;
     }
-    fence();
-    add_one(counters + signal);
+    add_one(to.signals + signal);
     return BELAY_OK;
 }
 
@@ -112,15 +110,16 @@ __device__ inline belay_status put_directly(Team team, const belay_device_window
 /* Only the first thread's status counts. */
 template <class Team>
 __device__ inline belay_status put_checked(Team team, const belay_device_window &window,
-                                           const char *source, word bytes, int peer,
-                                           const belay_device_peer &to, word offset, int signal)
+                                           const char *source, word bytes, const route &to,
+                                           word offset, int signal)
 {
     if (bytes && !to.memory)
-        return send_data(team, window, source, bytes, peer, offset, signal);
+        return send_data(team, window, source, bytes, to, offset, signal);
     const belay_status status = put_directly(team, window, to.memory + offset, source, bytes);
-    return status == BELAY_OK && signal >= 0 && team.index() == 0
-               ? raise(window, peer, to.signals, signal)
-               : status;
+    if (status != BELAY_OK || signal < 0 || team.index() != 0)
+        return status;
+    fence();
+    return raise(window, to, signal);
 }
 
 } // namespace detail
@@ -138,14 +137,14 @@ __device__ inline belay_status put_signal(Team team, const belay_device_window &
     if (!guard)
         return BELAY_ERR_INVALID;
 
-    const belay_device_peer to = peer_of(window, peer);
+    const route to = route_to(window, peer);
     belay_status status = BELAY_OK;
     if (team.index() == 0 && (status = enter(guard)) == BELAY_OK)
         status = check_put(window, source, bytes, peer, offset, signal, to.bytes);
     /* This barrier also lets each thread read what the others have written to the source. */
     status = (belay_status)team.share((word)status);
     if (status == BELAY_OK)
-        status = put_checked(team, window, (const char *)source, bytes, peer, to, offset, signal);
+        status = put_checked(team, window, (const char *)source, bytes, to, offset, signal);
     if (team.index() == 0)
         leave(guard);
     return (belay_status)team.share((word)status);
@@ -165,11 +164,22 @@ __device__ inline belay_status signal(Team team, const belay_device_window &wind
                                       int signal)
 {
     using namespace detail;
-    word *counters = guard_of(window) ? peer_of(window, peer).signals : nullptr;
-    return on_leader(team, window, [&] {
-        const belay_status status = check_signal(window, peer, signal, false);
-        return status == BELAY_OK ? raise(window, peer, counters, signal) : status;
-    });
+    belay_device_guard *guard = guard_of(window);
+    if (!guard)
+        return BELAY_ERR_INVALID;
+
+    team.sync();
+    belay_status status = BELAY_OK;
+    if (team.index() == 0) {
+        const route to = route_to(window, peer);
+        status = enter_and_fence(guard);
+        if (status == BELAY_OK)
+            status = check_signal(window, peer, signal, false);
+        if (status == BELAY_OK)
+            status = raise(window, to, signal);
+        leave(guard);
+    }
+    return (belay_status)team.share((word)status);
 }
 
 /* Returns once the peer's signal has reached at_least; the team can then read what it covers. */
@@ -206,10 +216,9 @@ __device__ inline belay_status barrier(Team team, const belay_device_window &win
         if (status != BELAY_OK)
             return status;
         const word round = atomicAdd(counter_of(window, window.rank, signal), 1) + 1;
-        for (int step = 1; step < window.size && status == BELAY_OK; step++) {
-            const int peer = (window.rank + step) % window.size;
-            status = raise(window, peer, peer_of(window, peer).signals, signal);
-        }
+        fence();
+        for (int step = 1; step < window.size && status == BELAY_OK; step++)
+            status = raise(window, route_to(window, (window.rank + step) % window.size), signal);
         for (int step = 1; step < window.size && status == BELAY_OK; step++)
             status = await_signal(window, (window.rank + step) % window.size, signal, round,
                                   [](word) {});

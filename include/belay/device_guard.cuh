@@ -28,6 +28,12 @@ __device__ inline belay_device_guard *guard_of(const belay_device_window &window
     return reinterpret_cast<belay_device_guard *>(window.opaque[BELAY_OPAQUE_GUARD]);
 }
 
+template <class First, class Second>
+__device__ inline void load_constants(const void *from, First &first, Second &second)
+{
+    asm volatile("ld.global.nc.v2.u64 {%0, %1}, [%2];" : "=l"(first), "=l"(second) : "l"(from));
+}
+
 /* It never changes and is never freed, so it can be fetched while the window is being entered. For
  * a bad peer it gives this rank's. */
 __device__ inline belay_device_peer peer_of(const belay_device_window &window, int peer)
@@ -35,9 +41,24 @@ __device__ inline belay_device_peer peer_of(const belay_device_window &window, i
     const belay_device_peer *from = reinterpret_cast<belay_device_peer *>(guard_of(window) + 1) +
                                     ((unsigned)peer < (unsigned)window.size ? peer : window.rank);
     belay_device_peer found;
-    asm volatile("ld.global.nc.v2.u64 {%0, %1}, [%4]; ld.global.nc.v2.u64 {%2, %3}, [%4+16];"
-                 : "=l"(found.memory), "=l"(found.bytes), "=l"(found.signals), "=l"(found.window)
-                 : "l"(from));
+    load_constants(&from->memory, found.memory, found.bytes);
+    load_constants(&from->signals, found.signals, found.window);
+    return found;
+}
+
+/* The same, with what the way through the ring needs. */
+struct route : belay_device_peer {
+    int peer;
+    belay_device_board *board;
+    belay_device_queue *queue;
+};
+
+__device__ inline route route_to(const belay_device_window &window, int peer)
+{
+    route found;
+    static_cast<belay_device_peer &>(found) = peer_of(window, peer);
+    found.peer = peer;
+    load_constants(&guard_of(window)->board, found.board, found.queue);
     return found;
 }
 
@@ -59,32 +80,62 @@ static __device__ __noinline__ belay_status read_status(belay_device_guard *guar
     return (belay_status)status;
 }
 
+/* However many threads ask, it is the turn of one every poll_nanos to read the host's memory. */
+__device__ inline bool must_read_status(belay_device_guard *guard, word now)
+{
+    const word polled_at = load(&guard->polled_at);
+    if (load(&guard->users) & BELAY_GUARD_CLOSED)
+        return true;
+    /* The difference wraps if another thread has just looked; twice the period absorbs that. */
+    return now + poll_nanos - polled_at >= 2 * poll_nanos &&
+           atomicCAS(&guard->polled_at, polled_at, now) == polled_at;
+}
+
+__device__ inline belay_status look(belay_device_guard *guard, word now)
+{
+    return must_read_status(guard, now) ? read_status(guard) : BELAY_OK;
+}
+
+/* One thread renews it for all. Reads of one word of the host's are served one after another, so a
+ * grid whose blocks each read it would take longer than the lease lasts. */
+static __device__ __noinline__ belay_status await_lease(belay_device_guard *guard)
+{
+    for (;;) {
+        if (must_read_status(guard, clock()))
+            return read_status(guard);
+        const word lease_start = load(&guard->lease_start);
+        if (clock() - lease_start <= BELAY_LEASE_NANOS)
+            return BELAY_OK;
+    }
+}
+
 /* Leave also after an error. The count rises before the clock is read. So once the lease has run
  * out, the host either sees this thread counted, or this thread sees the host's status. */
 __device__ inline belay_status enter(belay_device_guard *guard)
 {
     const word lease_start = load(&guard->lease_start);
-    if (atomicAdd(&guard->users, 1) & BELAY_GUARD_CLOSED)
+    if (fetch_and_increment(&guard->users) & BELAY_GUARD_CLOSED)
         return read_status(guard);
-    return clock() - lease_start <= BELAY_LEASE_NANOS ? BELAY_OK : read_status(guard);
+    return clock() - lease_start <= BELAY_LEASE_NANOS ? BELAY_OK : await_lease(guard);
+}
+
+/* The same and a fence, which runs while the count is on its way. */
+__device__ inline belay_status enter_and_fence(belay_device_guard *guard)
+{
+    const word lease_start = load(&guard->lease_start);
+    const unsigned users = fetch_and_increment(&guard->users);
+    fence();
+    const word now = clock();
+    /* The clock's top bit is 0. It keeps the compiler from testing `users` ahead of the fence. */
+    if ((users + (unsigned)(now >> 63)) & BELAY_GUARD_CLOSED)
+        return read_status(guard);
+    return now - lease_start <= BELAY_LEASE_NANOS ? BELAY_OK : await_lease(guard);
 }
 
 /* No fence: the host lets accesses that are still on their way land before it frees. */
 __device__ inline void leave(belay_device_guard *guard)
 {
-    atomicAdd(&guard->users, ~0u);
-}
-
-/* However many threads wait, one of them reads the host's memory every poll_nanos. */
-__device__ inline belay_status look(belay_device_guard *guard, word now)
-{
-    const word polled_at = load(&guard->polled_at);
-    if (load(&guard->users) & BELAY_GUARD_CLOSED)
-        return read_status(guard);
-    /* The difference wraps if another thread has just looked; twice the period absorbs that. */
-    const bool is_due = now + poll_nanos - polled_at >= 2 * poll_nanos &&
-                        atomicCAS(&guard->polled_at, polled_at, now) == polled_at;
-    return is_due ? read_status(guard) : BELAY_OK;
+    decrement(&guard->users);
 }
 
 /* Stays until the host has failed the communicator, so that whoever sees the kernel end finds the

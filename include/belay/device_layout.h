@@ -15,13 +15,22 @@
 
 /* A request to the proxy. That with ticket t is entry t % BELAY_RING_ENTRIES. */
 typedef struct belay_ring_entry {
-    unsigned long long published; /* t + 1, released after the rest and after the slot's data */
-    unsigned long long offset;
-    unsigned long long window; /* the peer's name for it */
-    unsigned bytes;
-    short peer;
-    short signal; /* or a BELAY_ENTRY_ value */
+    unsigned long long published; /* released after the rest and after the slot's data */
+    unsigned long long offset;    /* these two count only if it has data */
+    unsigned long long bytes;
+    unsigned long long unused;
 } belay_ring_entry;
+
+/* The first bit of each field of `published`. It holds all of a request with no data, which thus
+ * crosses the bus as one store with no fence in between. */
+enum {
+    BELAY_ENTRY_LAP = 0, /* tells it from the entry that was there before */
+    BELAY_ENTRY_HAS_DATA = 2,
+    BELAY_ENTRY_PEER = 3,
+    BELAY_ENTRY_SIGNAL = 11, /* or a negative value from above; less BELAY_ENTRY_FLUSH */
+    BELAY_ENTRY_WINDOW = 24  /* the peer's name for it */
+};
+#define BELAY_LAP_OF(ticket) (((ticket) / BELAY_RING_ENTRIES + 1) % 4)
 
 typedef enum belay_report_kind {
     BELAY_REPORT_NONE,

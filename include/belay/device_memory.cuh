@@ -92,42 +92,70 @@ struct block {
 namespace detail
 {
 
-/* All at system scope: the other side is the host or another GPU. */
+/* All at system scope: the other side is the host or another GPU. Naming the global space spares
+ * an atomic the wait for the answer to whether its address was one. */
 
 __device__ inline word load(const word *from)
 {
     word value;
-    asm volatile("ld.relaxed.sys.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+    asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
     return value;
 }
 
 __device__ inline word load_acquire(const word *from)
 {
     word value;
-    asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+    asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
     return value;
 }
 
 __device__ inline unsigned load(const unsigned *from)
 {
     unsigned value;
-    asm volatile("ld.relaxed.sys.u32 %0, [%1];" : "=r"(value) : "l"(from) : "memory");
+    asm volatile("ld.relaxed.sys.global.u32 %0, [%1];" : "=r"(value) : "l"(from) : "memory");
     return value;
 }
 
 __device__ inline void store(word *to, word value)
 {
-    asm volatile("st.relaxed.sys.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
+    asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
 }
 
 __device__ inline void store(unsigned *to, unsigned value)
 {
-    asm volatile("st.relaxed.sys.u32 [%0], %1;" ::"l"(to), "r"(value) : "memory");
+    asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(to), "r"(value) : "memory");
 }
 
 __device__ inline void add_one(word *to)
 {
-    asm volatile("red.relaxed.sys.add.u64 [%0], 1;" ::"l"(to) : "memory");
+    asm volatile("red.relaxed.sys.global.add.u64 [%0], 1;" ::"l"(to) : "memory");
+}
+
+/* The compiler shares a plain add among the warp, and so waits for its result on the spot. The
+ * limit, which is never reached, keeps this from being one. */
+__device__ inline unsigned fetch_and_increment(unsigned *count)
+{
+    unsigned before;
+    asm volatile("atom.relaxed.gpu.global.inc.u32 %0, [%1], 0xfffffffe;"
+                 : "=r"(before)
+                 : "l"(count)
+                 : "memory");
+    return before;
+}
+
+__device__ inline word fetch_and_increment(word *count)
+{
+    word before;
+    asm volatile("atom.relaxed.gpu.global.add.u64 %0, [%1], 1;"
+                 : "=l"(before)
+                 : "l"(count)
+                 : "memory");
+    return before;
+}
+
+__device__ inline void decrement(unsigned *count)
+{
+    asm volatile("red.relaxed.gpu.global.dec.u32 [%0], 0xffffffff;" ::"l"(count) : "memory");
 }
 
 /* Covers this thread's earlier writes, and those of threads that a barrier has ordered before it.

@@ -15,12 +15,12 @@ typedef long long claim;
 
 /* One thread. The ring stops at a ticket that is never published, so only the end of the
  * communicator cuts the wait short, not that of this window. */
-__device__ inline claim claim_entry(const belay_device_window &window, int peer)
+__device__ inline claim claim_entry(const belay_device_window &window, const route &to)
 {
     belay_device_guard *guard = guard_of(window);
-    belay_device_queue *queue = guard->queue;
+    belay_device_queue *queue = to.queue;
+    const word ticket = fetch_and_increment(&queue->tickets);
     const word known = load_acquire(&queue->consumed);
-    const word ticket = atomicAdd(&queue->tickets, 1);
     if (ticket - known < BELAY_RING_ENTRIES)
         return (claim)ticket;
 
@@ -42,41 +42,42 @@ __device__ inline claim claim_entry(const belay_device_window &window, int peer)
                 return status;
             if (!state.is_late)
                 return BELAY_OK;
-            report(guard, BELAY_REPORT_FULL_RING, peer, 0, 0, 0,
+            report(guard, BELAY_REPORT_FULL_RING, to.peer, 0, 0, 0,
                    window.opaque[BELAY_OPAQUE_TIMEOUT]);
             return BELAY_ERR_TIMEOUT;
         });
     return status == BELAY_OK ? (claim)ticket : (claim)status;
 }
 
-/* One thread, after a barrier with those that filled the slot. */
-__device__ inline void publish_entry(const belay_device_window &window, word ticket, int peer,
-                                     word offset, unsigned bytes, int signal)
+__device__ inline belay_ring_entry &entry_of(const route &to, word ticket)
 {
-    belay_ring_entry &entry = guard_of(window)->board->entries[ticket % BELAY_RING_ENTRIES];
-    entry.offset = offset;
-    entry.window = peer_of(window, peer).window;
-    entry.bytes = bytes;
-    entry.peer = (short)peer;
-    entry.signal = (short)signal;
-    fence();
-    store(&entry.published, ticket + 1);
+    return to.board->entries[ticket % BELAY_RING_ENTRIES];
 }
 
-/* One thread: an entry with no data. */
-__device__ inline claim send_entry(const belay_device_window &window, int peer, int signal)
+/* One thread, after a fence. */
+__device__ inline void publish_entry(const route &to, word ticket, int signal, bool has_data)
 {
-    const claim ticket = claim_entry(window, peer);
+    store(&entry_of(to, ticket).published,
+          BELAY_LAP_OF(ticket) << BELAY_ENTRY_LAP | (word)has_data << BELAY_ENTRY_HAS_DATA |
+              (word)to.peer << BELAY_ENTRY_PEER |
+              (word)(signal - BELAY_ENTRY_FLUSH) << BELAY_ENTRY_SIGNAL |
+              to.window << BELAY_ENTRY_WINDOW);
+}
+
+/* One thread, after a fence: an entry with no data. */
+__device__ inline claim send_entry(const belay_device_window &window, const route &to, int signal)
+{
+    const claim ticket = claim_entry(window, to);
     if (ticket >= 0)
-        publish_entry(window, (word)ticket, peer, 0, 0, signal);
+        publish_entry(to, (word)ticket, signal, false);
     return ticket;
 }
 
 /* The signal, if any, rides on the last piece. There is at least one byte. */
 template <class Team>
 __device__ inline belay_status send_data(Team team, const belay_device_window &window,
-                                         const char *source, word bytes, int peer, word offset,
-                                         int signal)
+                                         const char *source, word bytes, const route &to,
+                                         word offset, int signal)
 {
 #pragma unroll 1
     for (word at = 0; at < bytes; at += BELAY_RING_SLOT_BYTES) {
@@ -84,7 +85,7 @@ __device__ inline belay_status send_data(Team team, const belay_device_window &w
         if (team.index() == 0) {
             /* A long put stops at a halt, also if it never has to wait. */
             ticket = at ? (claim)look(guard_of(window), clock()) : 0;
-            ticket = ticket < 0 ? ticket : claim_entry(window, peer);
+            ticket = ticket < 0 ? ticket : claim_entry(window, to);
         }
         ticket = (claim)team.share((word)ticket);
         if (ticket < 0)
@@ -95,18 +96,21 @@ __device__ inline belay_status send_data(Team team, const belay_device_window &w
         copy(team, guard_of(window)->slots + ticket % BELAY_RING_ENTRIES * BELAY_RING_SLOT_BYTES,
              source + at, piece);
         team.sync();
-        if (team.index() == 0)
-            publish_entry(window, (word)ticket, peer, offset + at, piece,
-                          is_last ? signal : BELAY_ENTRY_NO_SIGNAL);
+        if (team.index() == 0) {
+            entry_of(to, (word)ticket).offset = offset + at;
+            entry_of(to, (word)ticket).bytes = piece;
+            fence();
+            publish_entry(to, (word)ticket, is_last ? signal : BELAY_ENTRY_NO_SIGNAL, true);
+        }
     }
     return BELAY_OK;
 }
 
-/* One thread. */
+/* One thread, after a fence. */
 __device__ inline belay_status flush_ring(const belay_device_window &window)
 {
     belay_device_guard *guard = guard_of(window);
-    const claim ticket = send_entry(window, window.rank, BELAY_ENTRY_FLUSH);
+    const claim ticket = send_entry(window, route_to(window, window.rank), BELAY_ENTRY_FLUSH);
     if (ticket < 0)
         return (belay_status)ticket;
     return await(

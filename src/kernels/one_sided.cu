@@ -67,7 +67,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS_MAX, PUT_BLOCKS_PER_SM) vo
     const __grid_constant__ one_sided_arguments args)
 {
     launch_run run{args.header.context};
-    if (run.begin(false))
+    if (run.begin(false, true))
         put_pieces(args);
     run.end(0, [&] { raise_signals(args); });
 }

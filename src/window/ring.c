@@ -5,35 +5,68 @@
 #define PASS_BYTES ((size_t)1 << 20)
 #define ENTRY_COST ((size_t)8 << 10)
 
+_Static_assert(RANKS_MAX <= 1 << (BELAY_ENTRY_SIGNAL - BELAY_ENTRY_PEER) &&
+                   BELAY_MAX_SIGNALS - BELAY_ENTRY_FLUSH <=
+                       1 << (BELAY_ENTRY_WINDOW - BELAY_ENTRY_SIGNAL) &&
+                   BELAY_MAX_WINDOWS <= 1 << (64 - BELAY_ENTRY_WINDOW - 32),
+               "a peer, a signal and a window's id fit an entry");
+
 static uint64_t next_ticket(const belay_device_board *board)
 {
     return __atomic_load_n(&board->consumed, __ATOMIC_ACQUIRE);
 }
 
-static const belay_ring_entry *oldest(const belay_device_board *board)
+/* An entry, unpacked. */
+typedef struct ring_request {
+    uint64_t window;
+    uint64_t offset;
+    uint64_t bytes;
+    int peer;
+    int signal;
+} ring_request;
+
+static uint64_t field(uint64_t word, int first_bit, int end_bit)
+{
+    return word << (64 - end_bit) >> (64 - end_bit + first_bit);
+}
+
+/* False if the oldest is not published yet. Any thread may ask, if it passes no `request`. */
+static bool read_oldest(const belay_device_board *board, ring_request *request)
 {
     uint64_t ticket = next_ticket(board);
     const belay_ring_entry *entry = &board->entries[ticket % BELAY_RING_ENTRIES];
-    return __atomic_load_n(&entry->published, __ATOMIC_ACQUIRE) == ticket + 1 ? entry : NULL;
+    uint64_t word = __atomic_load_n(&entry->published, __ATOMIC_ACQUIRE);
+    if (field(word, BELAY_ENTRY_LAP, BELAY_ENTRY_HAS_DATA) != BELAY_LAP_OF(ticket))
+        return false;
+
+    bool has_data = field(word, BELAY_ENTRY_HAS_DATA, BELAY_ENTRY_PEER);
+    if (request)
+        *request = (ring_request){
+            .window = field(word, BELAY_ENTRY_WINDOW, 64),
+            .offset = has_data ? entry->offset : 0,
+            .bytes = has_data ? entry->bytes : 0,
+            .peer = (int)field(word, BELAY_ENTRY_PEER, BELAY_ENTRY_SIGNAL),
+            .signal = (int)field(word, BELAY_ENTRY_SIGNAL, BELAY_ENTRY_WINDOW) + BELAY_ENTRY_FLUSH};
+    return true;
 }
 
 bool ring_is_empty(const belay_device_board *board)
 {
     /* Twice, or an entry that is consumed and reused in between would pass for none. */
     uint64_t ticket = next_ticket(board);
-    return !oldest(board) && ticket == next_ticket(board);
+    return !read_oldest(board, NULL) && ticket == next_ticket(board);
 }
 
 int ring_waiting_for(const ring *self)
 {
-    const belay_ring_entry *entry = oldest(self->board);
-    if (entry)
-        return entry->peer;
+    ring_request entry;
+    if (read_oldest(self->board, &entry))
+        return entry.peer;
     return self->unanswered ? __builtin_ctzll(self->unanswered) : -1;
 }
 
 /* False if the link is full before the end. */
-static bool send_entry(ring *self, links *peers, const belay_ring_entry *entry, uint64_t ticket)
+static bool send_entry(ring *self, links *peers, const ring_request *entry, uint64_t ticket)
 {
     const char *data = self->slots;
     if (entry->bytes) {
@@ -69,17 +102,16 @@ static bool run_flushes(ring *self, links *peers)
     return message_spread(peers, &self->unasked, MESSAGE_FLUSH) || starts;
 }
 
-static bool is_sound(const ring *self, const belay_ring_entry *entry, const roster *group)
+static bool is_sound(const ring *self, const ring_request *entry, const roster *group)
 {
-    return entry->peer >= 0 && entry->peer < group->size && entry->peer != group->rank &&
+    return entry->peer < group->size && entry->peer != group->rank &&
            entry->bytes <= (self->slots ? BELAY_RING_SLOT_BYTES : 0) && entry->bytes >= self->sent;
 }
 
 bool ring_forward(ring *self, abort_scope *scope, links *peers, const roster *group)
 {
     size_t spent = 0;
-    for (const belay_ring_entry *shared; spent < PASS_BYTES && (shared = oldest(self->board));) {
-        const belay_ring_entry entry = *shared;
+    for (ring_request entry; spent < PASS_BYTES && read_oldest(self->board, &entry);) {
         uint64_t ticket = next_ticket(self->board);
         if (entry.signal == BELAY_ENTRY_FLUSH) {
             self->flush_wanted = ticket + 1;
