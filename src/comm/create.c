@@ -236,6 +236,7 @@ static belay_status finish(assembly *parts)
     neighbours_close(parts->neighbours);
     parts->neighbours = NULL;
     parts->building.is_built = true;
+    watchdog_note_created(parts->watchdog);
     if (parts->maker)
         loop_call(LOOP_CONTROL, parts->maker);
     else

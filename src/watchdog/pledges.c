@@ -70,15 +70,18 @@ static void read_line(pledge *line, bool is_dead)
 {
     const pledges_plan *plan = &line->all->plan;
     char word = 0;
-    bool is_disowned = false;
     ssize_t got;
     while ((got = recv(line->fd, &word, 1, 0)) == 1 && word == WORD_PLEDGE)
         line->is_given = true;
     if (got < 0 && errno == EAGAIN && !is_dead)
         return;
-    if (got == 1) {
+    if (got == 1)
         line->is_given = false;
-        is_disowned = word == WORD_DISOWN;
+    /* This rank's own pledge still holds, and leaving may give the peer the quorum that it needs.
+     */
+    if (got == 1 && word == WORD_DISOWN) {
+        plan->disowned(plan->arg);
+        return;
     }
 
     /* Nothing stands between the ends of a local socket, so there a reset is an end too. */
@@ -87,8 +90,6 @@ static void read_line(pledge *line, bool is_dead)
     withdraw(line, WORD_VOID);
     if (is_proof)
         plan->proved(plan->arg, peer);
-    if (is_disowned)
-        plan->disowned(plan->arg);
 }
 
 static void on_readable(evutil_socket_t fd, short events, void *arg)
@@ -236,7 +237,11 @@ void pledges_disown(pledges *all, int peer)
     all->disowned |= (uint64_t)1 << peer;
     list_each_safe (node, &all->lines) {
         pledge *line = container_of(node, pledge, node);
-        if (line->peer == peer && line->fd >= 0)
+        if (line->peer != peer || line->fd < 0 || say(line->fd, WORD_DISOWN))
+            continue;
+        /* The peer's own end is still worth reading. But over TCP, a send that has used up a reset
+         * leaves what would read as an orderly close. */
+        if (errno != EPIPE || !is_local(all, peer))
             withdraw(line, WORD_DISOWN);
     }
 }

@@ -22,6 +22,7 @@
 #define BUSY_TIME (500 * MILLISECOND)
 /* Ranks reach the start of their watchdogs this far apart, whatever peer_timeout is. */
 #define FIRST_CONTACT_TIME SECOND
+#define LAST_MEETING_TIME (250 * MILLISECOND)
 
 typedef struct watched {
     trunk *trunk;
@@ -41,6 +42,7 @@ struct watchdog {
     nanos started_at;
     nanos moved_at;
     bool is_started;
+    bool is_created;
     belay_status trouble;
     int troubled_peer;
 
@@ -230,6 +232,13 @@ static bool has_pledges(const watchdog *dog)
     return true;
 }
 
+static bool is_in_last_meeting(const watchdog *dog)
+{
+    const gossip *gossip = &dog->detector.gossip;
+    return !dog->is_created && !dog->connected &&
+           (!gossip->has_verdict || dog->now - gossip->verdict_at < LAST_MEETING_TIME);
+}
+
 static void release(watchdog *dog);
 
 static void settle(void *arg)
@@ -250,10 +259,11 @@ static void settle(void *arg)
 
     /* The peers first: once the application knows, it may exit before another word is sent. */
     each_trunk(dog, trunk_flush);
-    if (dog->rider)
+    bool may_fail = !is_in_last_meeting(dog);
+    if (dog->rider && may_fail)
         dog->rider->flushed(dog->rider);
     const note *verdict = detector_verdict(&dog->detector, dog->now);
-    if (verdict && !abort_is_halted(dog->plan.scope))
+    if (verdict && may_fail && !abort_is_halted(dog->plan.scope))
         abort_fail(dog->plan.scope, (belay_status)verdict->verdict.cause, verdict->rank, "%s",
                    verdict->verdict.message);
     report_trouble(dog);
@@ -508,6 +518,12 @@ belay_status watchdog_start(const watchdog_plan *plan, loop_task *connected, wat
     loop_call(LOOP_CONTROL, &dog->attention);
     *started = dog;
     return BELAY_OK;
+}
+
+void watchdog_note_created(watchdog *watchdog)
+{
+    watchdog->is_created = true;
+    loop_call(LOOP_CONTROL, &watchdog->attention);
 }
 
 void watchdog_stop(watchdog *watchdog, nanos patience, loop_task *done)

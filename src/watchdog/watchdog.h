@@ -29,6 +29,10 @@ belay_status watchdog_life_fd(int *fd);
  * `connected` is handed to the control loop once a death or a goodbye could not go unnoticed. */
 belay_status watchdog_start(const watchdog_plan *plan, loop_task *connected, watchdog **started);
 
+/* The last meeting is over. Until then a verdict waits for a moment, so that a rank whose create
+ * has ended, and that dies or aborts at once, does not fail the create of a slower one. */
+void watchdog_note_created(watchdog *watchdog);
+
 /* After the scope has halted. Says goodbye, with how far this rank got, or finishes telling of the
  * failure; reads to the end of the streams for at most `patience`; frees the watchdog; and hands
  * `done` to the control loop. */
