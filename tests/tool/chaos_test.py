@@ -105,7 +105,7 @@ class Rehearsals(ToolTest):
     def test_each_fault_of_a_cable_is_detected_and_survived(self) -> None:
         flags = "--rails 4 --from-first-op --at .3s:pull:host1/rail0:.1s"
         flags += " --at .5s:blackhole:host0/rail1 --at 1.5s:flap:rail2"
-        job = self.chaos(flags, STEADY, 2.2, BELAY_RAIL_TIMEOUT="300ms")
+        job = self.chaos(flags, STEADY, "2.2", BELAY_RAIL_TIMEOUT="300ms")
         report = self.expect(0, job).stdout
         self.assertIn("n1r0 went down", self.row(report, "pull host1/rail0")[3])
         self.assertIn("r0 to rank", self.row(report, "restore host1/rail0")[3])
