@@ -50,6 +50,9 @@ void ballot_resign(agreement *self, belay_status status, message_kind kind)
     self->standing = status;
     if (self->outcome == BELAY_IN_PROGRESS)
         self->outcome = status;
+    /* A straggler may not get to ask for it before this rank has gone. */
+    if (self->instance > 0)
+        ballot_send_decision(self, ALL_CONTACTS, self->instance - 1, self->decision);
     ballot_send(self, ALL_CONTACTS, kind, NULL);
     self->port.leave(self->port.arg);
 }
