@@ -177,8 +177,11 @@ static bool is_reason_for(loss_reason reason, const fault *cause)
     static const loss_reason reasons[] = {
         [FAULT_KILL] = LOSS_GONE,    [FAULT_VANISH] = LOSS_SILENT, [FAULT_LEAVE] = LOSS_GONE,
         [FAULT_PAUSE] = LOSS_SILENT, [FAULT_LATE] = LOSS_LATE,     [FAULT_EXCLUDE] = LOSS_BARRED};
-    /* A rank behind a wall may leave by itself before it is missed. */
-    return cause->kind > FAULT_EXCLUDE || reason == reasons[cause->kind];
+    if (cause->kind > FAULT_EXCLUDE)
+        return reason == LOSS_SILENT || reason == LOSS_GONE;
+    /* As behind a wall, a rank that wakes may leave before all have missed it. */
+    bool has_woken = cause->kind == FAULT_PAUSE && cause->lasts != NANOS_NEVER;
+    return reason == reasons[cause->kind] || (has_woken && reason == LOSS_GONE);
 }
 
 static void expect_one_culprit(group *all, const fault *cause)
