@@ -19,7 +19,7 @@ typedef struct assembly assembly;
 /* Where create stands; see create.c. */
 typedef struct building {
     rendezvous_plan plan;
-    size_t next_stage;
+    const struct stage *stage; /* the last that was started */
     bool has_worker;
     bool is_built;
     loop_task start;

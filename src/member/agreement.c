@@ -7,6 +7,7 @@
 #include "watchdog/silence.h"
 
 #define MARGIN_MAX (2 * SECOND)
+#define ECHO_PATIENCE SECOND
 #define HURRY_WAIT_MIN (25 * MILLISECOND)
 /* A hurry lasts for this many waits, since a silent rank may hide another below it. */
 #define HURRY_WAITS 4
@@ -117,10 +118,6 @@ void agreement_start(agreement *self, const agreement_call *call)
 
     for (int i = 0; i < call->exclude_count; i++)
         view_put_out(&self->view, call->exclude[i], VIEW_BARRED);
-    if (view_is_out(&self->view, self->rank)) {
-        ballot_send(self, ALL_CONTACTS, MESSAGE_VIEW, NULL);
-        agreement_quit(self, BELAY_ERR_EXCLUDED);
-    }
 }
 
 void agreement_note_proof(agreement *self, int peer)
@@ -313,6 +310,31 @@ static bool may_yet_learn_decision(agreement *self, nanos now)
     return current->accepted_in && now < current->doomed_at;
 }
 
+static void spread_view(agreement *self)
+{
+    /* Or a rank that is excluded might never learn that its last call had succeeded. */
+    if (self->view.has_news && self->instance > 0 &&
+        bits_count(view_ranks(&self->view, VIEW_BARRED), self->view.words))
+        ballot_send_decision(self, ALL_CONTACTS, self->instance - 1, self->decision);
+    if (self->view.has_news)
+        ballot_send(self, ALL_CONTACTS, MESSAGE_VIEW, NULL);
+    self->view.has_news = false;
+}
+
+/* A rank that has excluded itself stays until a peer echoes that. Were the proof of its leaving to
+ * come first, its word would no longer count, nor would the others that it excludes. */
+static nanos withdraw(agreement *self, nanos now)
+{
+    if (!self->current.doomed_at)
+        self->current.doomed_at =
+            nanos_min(now + nanos_min(self->gossip->peer_timeout, ECHO_PATIENCE), self->deadline);
+    spread_view(self);
+    if (now >= self->current.doomed_at ||
+        bits_count(self->view.sets, self->view.words) == self->size)
+        agreement_quit(self, BELAY_ERR_EXCLUDED);
+    return self->current.doomed_at;
+}
+
 static nanos pass(agreement *self, nanos now)
 {
     view_review review = view_review_contacts(&self->view, self->gossip, !self->needs_quorum, now);
@@ -334,9 +356,7 @@ static nanos pass(agreement *self, nanos now)
 
     for (int i = 0; i < neighbour_count(&self->ballot.place); i++)
         gossip_contact(self->gossip, neighbour(&self->ballot.place, i), now);
-    if (self->view.has_news)
-        ballot_send(self, ALL_CONTACTS, MESSAGE_VIEW, NULL);
-    self->view.has_news = false;
+    spread_view(self);
     return nanos_min(next, ballot_advance(self, now));
 }
 
@@ -347,7 +367,7 @@ nanos agreement_tick(agreement *self, nanos now)
         int contacts = self->gossip->contact_count;
         bool had_news = self->view.has_news;
         uint32_t number = self->ballot.number;
-        next = pass(self, now);
+        next = view_is_out(&self->view, self->rank) ? withdraw(self, now) : pass(self, now);
         /* A new contact may be known to be gone, and a new ballot has its own times. */
         has_more = self->is_used && !self->current.doomed_at &&
                    (self->view.has_news || had_news || contacts != self->gossip->contact_count ||

@@ -3,17 +3,10 @@
 #include "watchdog/watchdog.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "util/fd.h"
 #include "util/refusal.h"
-#include "watchdog/detector.h"
-#include "watchdog/life.h"
-#include "watchdog/netlink.h"
-#include "watchdog/patrol.h"
-#include "watchdog/picture.h"
-#include "watchdog/pledges.h"
-#include "watchdog/trunk.h"
+#include "watchdog/wiring.h"
 
 /* How often the life pages and the ledger are looked at. */
 #define BUSY_ROUND (4 * MILLISECOND)
@@ -24,158 +17,12 @@
 #define FIRST_CONTACT_TIME SECOND
 #define LAST_MEETING_TIME (250 * MILLISECOND)
 
-typedef struct watched {
-    trunk *trunk;
-    const life_page *life;
-} watched;
-
-struct watchdog {
-    watchdog_plan plan;
-    trunk_plan trunk_plan;
-    detector detector;
-    watched *peers; /* per rank */
-    pledges *pledges;
-    rider *rider;
-    nanos rider_judges_at;
-    picture picture;
-    nanos now;
-    nanos started_at;
-    nanos moved_at;
-    bool is_started;
-    bool is_created;
-    belay_status trouble;
-    int troubled_peer;
-
-    abort_part part;
-    referee referee;
-    loop_task attention;
-    patrol_stop stop;
-    netlink_listener netlink;
-    struct event *rdma_events;
-
-    loop_task *connected;
-    loop_task *stopped;
-    nanos stop_at;
-};
-
 belay_status watchdog_life_fd(int *fd)
 {
     return life_own_fd(fd);
 }
 
-/* ---- What the detector and the trunks ask for ---- */
-
-static void note_trouble(void *arg, int peer, belay_status status)
-{
-    watchdog *dog = arg;
-    dog->trouble = status;
-    dog->troubled_peer = peer;
-}
-
-static trunk *trunk_to(watchdog *dog, int peer)
-{
-    if (!dog->peers[peer].trunk)
-        dog->peers[peer].trunk = trunk_open(&dog->trunk_plan, peer, dog->now);
-    if (!dog->peers[peer].trunk)
-        note_trouble(dog, peer, BELAY_ERR_SYSTEM);
-    return dog->peers[peer].trunk;
-}
-
-static void send_note(void *arg, int peer, const note *note)
-{
-    watchdog *dog = arg;
-    if (dog->peers[peer].trunk)
-        trunk_send(dog->peers[peer].trunk, note);
-}
-
-static void watch_peer(void *arg, int peer, bool is_wanted)
-{
-    watchdog *dog = arg;
-    trunk *trunk = is_wanted ? trunk_to(dog, peer) : dog->peers[peer].trunk;
-    /* Founding contacts expect each other, so one call will do. */
-    bool is_called = !dog->is_started && peer < dog->plan.roster->rank;
-    if (trunk)
-        trunk_want(trunk, is_wanted, is_called ? dog->plan.rail_timeout : 0, dog->now);
-}
-
-static void pass_on_goodbye(void *arg, int rank)
-{
-    watchdog *dog = arg;
-    links_note_left(dog->plan.links, rank);
-}
-
-static void pass_on_nic(void *arg, int rank, int nic, bool is_up)
-{
-    watchdog *dog = arg;
-    const roster *roster = dog->plan.roster;
-    links_note_nic(dog->plan.links, rank, nic, is_up);
-    for (int peer = 0; is_up && peer < roster->size; peer++)
-        if (dog->peers[peer].trunk && (rank == peer || rank == roster->rank))
-            trunk_note_nic_up(dog->peers[peer].trunk, rank, nic, dog->now);
-}
-
-static void compare_signatures(void *arg, int peer, uint64_t number, const op_signature *theirs)
-{
-    watchdog *dog = arg;
-    op_signature own;
-    if (ledger_signature(dog->plan.ledger, number, &own) && !signature_equal(&own, theirs))
-        signature_fail_mismatch(dog->plan.scope, dog->plan.roster->rank, &own, peer, theirs);
-}
-
-static bool recall_signature(void *arg, uint64_t number, op_signature *signature)
-{
-    const watchdog *dog = arg;
-    return ledger_signature(dog->plan.ledger, number, signature);
-}
-
-static void note_connection(void *arg, int peer, int path, const call_route *route)
-{
-    watchdog *dog = arg;
-    detector_note_connection(&dog->detector, peer, dog->now);
-    pledges_note_route(dog->pledges, peer, path, route);
-    if (dog->rider)
-        dog->rider->connected(dog->rider, peer);
-}
-
-static void note_heard(void *arg, int peer, const note *note)
-{
-    watchdog *dog = arg;
-    detector_receive(&dog->detector, peer, note, dog->now);
-    bool is_riders = note->kind == NOTE_RIDER || note->kind == NOTE_LONG_RIDER;
-    size_t bytes = note_bytes(note->kind) - NOTE_HEADER_BYTES;
-    if (is_riders && dog->rider &&
-        !dog->rider->heard(dog->rider, peer, note->rider, bytes, dog->now))
-        note_trouble(dog, peer, BELAY_ERR_INTERNAL);
-}
-
-static void note_proof(void *arg, int peer)
-{
-    watchdog *dog = arg;
-    if (dog->rider)
-        dog->rider->proved(dog->rider, peer);
-}
-
-static void note_disowned(void *arg)
-{
-    watchdog *dog = arg;
-    if (dog->rider)
-        dog->rider->disowned(dog->rider);
-}
-
-static void note_gone(void *arg, int peer)
-{
-    watchdog *dog = arg;
-    detector_note_gone(&dog->detector, peer, dog->now);
-}
-
 /* ---- The two ends of every event ---- */
-
-static void each_trunk(watchdog *dog, void (*act)(trunk *trunk))
-{
-    for (int peer = 0; peer < dog->plan.roster->size; peer++)
-        if (dog->peers[peer].trunk)
-            act(dog->peers[peer].trunk);
-}
 
 static void wake(void *arg)
 {
@@ -245,7 +92,7 @@ static void settle(void *arg)
 {
     watchdog *dog = arg;
     if (dog->now >= dog->detector.judges_at || (dog->rider && dog->now >= dog->rider_judges_at))
-        each_trunk(dog, trunk_drain);
+        wiring_each_trunk(dog, trunk_drain);
     wake(dog);
 
     nanos next = nanos_min(detector_tick(&dog->detector, dog->now), next_round(dog));
@@ -258,7 +105,7 @@ static void settle(void *arg)
             next = nanos_min(next, trunk_tend(dog->peers[peer].trunk, dog->now));
 
     /* The peers first: once the application knows, it may exit before another word is sent. */
-    each_trunk(dog, trunk_flush);
+    wiring_each_trunk(dog, trunk_flush);
     bool may_fail = !is_in_last_meeting(dog);
     if (dog->rider && may_fail)
         dog->rider->flushed(dog->rider);
@@ -334,8 +181,8 @@ static void on_attention(loop_task *task)
     }
 
     /* Closing on unread data would reset the connections. */
-    each_trunk(dog, trunk_drain);
-    each_trunk(dog, trunk_flush);
+    wiring_each_trunk(dog, trunk_drain);
+    wiring_each_trunk(dog, trunk_flush);
     loop_task *done = dog->stopped;
     release(dog);
     loop_call(LOOP_CONTROL, done);
@@ -347,7 +194,7 @@ static void on_call(void *arg, int fd, const call_greeting *greeting)
     const roster *roster = dog->plan.roster;
     int peer = greeting->rank;
     wake(dog);
-    if (peer >= 0 && peer < roster->size && peer != roster->rank && trunk_to(dog, peer))
+    if (peer >= 0 && peer < roster->size && peer != roster->rank && wiring_trunk_to(dog, peer))
         trunk_accept(dog->peers[peer].trunk, fd, greeting, dog->now);
     else
         fd_close(&fd);
@@ -386,7 +233,7 @@ static bool tell_before_quiet(abort_part *part)
 {
     watchdog *dog = container_of(part, watchdog, part);
     wake(dog);
-    each_trunk(dog, trunk_flush);
+    wiring_each_trunk(dog, trunk_flush);
     return true;
 }
 
@@ -447,24 +294,11 @@ static belay_status listen_to_nics(watchdog *dog)
 static belay_status acquire(watchdog *dog, const int *life_fds)
 {
     const roster *roster = dog->plan.roster;
-    detector_port port = {.send = send_note,
-                          .watch = watch_peer,
-                          .left = pass_on_goodbye,
-                          .nic = pass_on_nic,
-                          .compare = compare_signatures,
-                          .recall = recall_signature,
-                          .arg = dog};
+    detector_port port = wiring_detector_port(dog);
     dog->peers = calloc((size_t)roster->size, sizeof *dog->peers);
     if (!dog->peers || !detector_init(&dog->detector, roster, &port, dog->now))
         return refuse_for_memory();
-    dog->pledges = pledges_open(&(pledges_plan){.roster = roster,
-                                                .board = dog->plan.board,
-                                                .wake = wake,
-                                                .settle = settle,
-                                                .proved = note_proof,
-                                                .disowned = note_disowned,
-                                                .trouble = note_trouble,
-                                                .arg = dog});
+    dog->pledges = wiring_open_pledges(dog);
     if (!dog->pledges || dog->trouble)
         return refuse_for_memory();
 
@@ -483,21 +317,8 @@ belay_status watchdog_start(const watchdog_plan *plan, loop_task *connected, wat
     if (!dog)
         return refuse_for_memory();
 
-    nanos beat = silence_beat(plan->peer_timeout);
     dog->plan = *plan;
-    dog->trunk_plan = (trunk_plan){
-        .roster = plan->roster,
-        .board = plan->board,
-        .rail_timeout = plan->rail_timeout,
-        .stale_after = beat + nanos_max(plan->rail_timeout, beat / 2),
-        .wake = wake,
-        .connected = note_connection,
-        .heard = note_heard,
-        .gone = note_gone,
-        .trouble = note_trouble,
-        .settle = settle,
-        .arg = dog,
-    };
+    wiring_plan_trunks(dog, wake, settle);
     dog->now = dog->started_at = dog->moved_at = clock_now();
     dog->part = (abort_part){.halt = on_halt, .is_quiet = tell_before_quiet};
     dog->attention.run = on_attention;
@@ -535,30 +356,6 @@ void watchdog_stop(watchdog *watchdog, nanos patience, loop_task *done)
     detector_leave(&watchdog->detector, watchdog->now);
     pledges_leave(watchdog->pledges);
     settle(watchdog);
-}
-
-/* ---- For the rider ---- */
-
-void watchdog_carry(watchdog *dog, rider *passenger)
-{
-    dog->rider = passenger;
-}
-
-gossip *watchdog_gossip(watchdog *dog)
-{
-    return &dog->detector.gossip;
-}
-
-pledges *watchdog_pledges(watchdog *dog)
-{
-    return dog->pledges;
-}
-
-void watchdog_send(watchdog *dog, int peer, const void *message, size_t bytes)
-{
-    note made = {.kind = bytes > SHORT_RIDER_BYTES ? NOTE_LONG_RIDER : NOTE_RIDER};
-    memcpy(made.rider, message, bytes);
-    send_note(dog, peer, &made);
 }
 
 void watchdog_attend(watchdog *dog)
