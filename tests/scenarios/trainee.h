@@ -64,7 +64,7 @@ typedef struct arena {
 
 /* For a job_plan whose arg is the arena. */
 void trainee_prepare(job_rank *self);
-void trainee_run(job_rank *self);
+void trainee_run(job_rank *rank);
 
 /* The digest of the weights after that many of the recorded steps, each applied once. */
 uint64_t trainee_replay(const arena *shared, uint64_t steps);
