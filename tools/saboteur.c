@@ -8,7 +8,7 @@
 uint64_t saboteur_running(const saboteur *self)
 {
     uint64_t running = 0;
-    for (int rank = 0; rank < self->shape.ranks; rank++)
+    for (int rank = 0; rank < self->shape.ranks && rank < SABOTEUR_RANKS_MAX; rank++)
         running |= (uint64_t)(self->groups[rank] > 0) << rank;
     return running;
 }

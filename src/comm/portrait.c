@@ -72,6 +72,11 @@ void portrait_prepare(void)
     pthread_mutex_unlock(&identity_lock);
 }
 
+int portrait_launch_rank(void)
+{
+    return identity.launch_rank;
+}
+
 bool portrait_open(report_draft *draft)
 {
     struct timespec wall;
@@ -138,6 +143,7 @@ static void add_members(report_draft *draft, const assembly *parts, bool with_co
         const rank_card *card = &group->cards[rank];
         member_record member = {.pid = card->pid,
                                 .door = card->board,
+                                .launch_number = card->launch_number,
                                 .is_near = group->machine[rank] == group->machine[group->rank]};
         snprintf(member.host, sizeof member.host, "%s", card->host);
         list_addresses(&group->cards[group->rank].nics, &card->nics, &member);

@@ -8,6 +8,9 @@
 /* On a caller's thread, before the first create starts: it reads the environment and /proc. */
 void portrait_prepare(void);
 
+/* -1 without a launcher. */
+int portrait_launch_rank(void);
+
 /* report_open for this process. */
 bool portrait_open(report_draft *draft);
 /* Who the ranks are, and the secret. */

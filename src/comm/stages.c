@@ -69,6 +69,7 @@ static belay_status gather(assembly *parts)
     rank_card *card = &parts->building.card;
     snprintf(card->host, sizeof card->host, "%s", settings->host);
     card->pid = getpid();
+    card->launch_number = (uint8_t)(portrait_launch_rank() + 1);
     card->transports = settings->transports;
     card->peer_timeout = settings->peer_timeout;
     card->board = *switchboard_address(parts->board);

@@ -17,11 +17,11 @@ static int compare_reports(const void *first, const void *second)
            (a->process.written_at > b->process.written_at);
 }
 
-static job_process *add_process(job *self, const char *host, int pid)
+static job_process *add_process(job *self, const char *host, int pid, int launch_rank)
 {
     job_process *added = malloc(sizeof *added);
     if (added && array_append(self->processes, self->process_count, &added)) {
-        *added = (job_process){.host = host, .pid = pid, .rank = -1};
+        *added = (job_process){.host = host, .pid = pid, .launch_rank = launch_rank, .rank = -1};
         return added;
     }
     free(added);
@@ -74,8 +74,8 @@ static bool seat_reporters(job *self, const report_pile *pile)
     for (size_t i = 0; i < pile->count; i++) {
         const report *from = &pile->reports[i];
         if (!process || process->reports->process.id != from->process.id) {
-            process =
-                add_process(self, from->comm_count ? from->comms->is.host : "?", from->process.pid);
+            process = add_process(self, from->comm_count ? from->comms->is.host : "?",
+                                  from->process.pid, from->process.launch_rank);
             if (!process)
                 return false;
             process->reports = from;
@@ -97,7 +97,8 @@ static job_process *find_member(job *self, const member_record *member)
         if (self->processes[i]->pid == member->pid &&
             strcmp(self->processes[i]->host, member->host) == 0)
             return self->processes[i];
-    return add_process(self, member->host, member->pid);
+    int launch_rank = member->launch_number <= RANKS_MAX ? member->launch_number - 1 : -1;
+    return add_process(self, member->host, member->pid, launch_rank);
 }
 
 static presence presence_at(const report_pile *pile, const board_address *door)
@@ -172,9 +173,9 @@ static bool needs_launchers_numbers(const job *self)
     bool has_outsider = false;
     each_comm (comm, self) {
         each_seat (seat, comm) {
-            if (!seat->report || comm->is_history || !comm->is_ready)
+            if (!seat->process || comm->is_history || !comm->is_ready)
                 continue;
-            if (seat->process->reports->process.launch_rank < 0)
+            if (seat->process->launch_rank < 0)
                 return false;
             has_outsider |= !is_in(self->widest, seat->process);
         }
@@ -201,8 +202,8 @@ static void number_processes(job *self)
         return;
     for (size_t i = 0; i < self->process_count; i++) {
         job_process *process = self->processes[i];
-        if (process->reports && process->reports->process.launch_rank >= 0)
-            process->rank = process->reports->process.launch_rank;
+        if (process->launch_rank >= 0)
+            process->rank = process->launch_rank;
     }
 }
 

@@ -11,6 +11,7 @@ typedef struct job_process {
     size_t report_count;
     const char *host;
     int pid;
+    int launch_rank;     /* or -1 */
     int rank;            /* in the job; see job_seat */
     int rank_among;      /* the weight of the communicator that gave that number */
     bool has_many_ranks; /* of one communicator, so that its waits need not hold each other up */

@@ -81,8 +81,8 @@ typedef struct member_record {
     uint64_t receives[2];
     int32_t pid;
     board_address door;
-    uint8_t is_near; /* on the reporter's machine */
-    uint8_t unused;
+    uint8_t is_near;       /* on the reporter's machine */
+    uint8_t launch_number; /* its launch_rank + 1 */
     char host[64];
     ip_address addresses[MEMBER_ADDRESSES_MAX]; /* up to one of version 0 */
 } member_record;

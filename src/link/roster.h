@@ -22,6 +22,7 @@ typedef struct rank_card {
     uint8_t gpu_multiprocessors;
     nanos peer_timeout;
     board_address board;
+    uint8_t launch_number; /* its process's rank at the launcher, plus 1; or 0 */
     nic_list nics;
 } rank_card;
 

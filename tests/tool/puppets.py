@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from support import BELAY, BUILD, PATIENCE, ToolTest, Word
+from support import BELAY, BUILD, PATIENCE, Result, ToolTest, Word
 
 PUPPET = BUILD / "bin" / "tool_puppet"
 CLONE_NEWUSER = 0x10000000
@@ -102,10 +102,10 @@ class PuppetTest(ToolTest):
         self.do(ranks, "create 0", "wait")
         return ranks
 
-    def job_on_two_hosts(self, count: int, **variables: Word) -> list[Puppet]:
+    def launch_on_two_hosts(self, count: int) -> list[Puppet]:
         del self.environment["BELAY_RAILS"]
         flags: list[Word] = ["-n", count, "--hosts", 2, "--rails", 2]
-        return self.job(count, BELAY, "chaos", *flags, "--", **variables)
+        return self.launch(count, BELAY, "chaos", *flags, "--")
 
     def do(self, ranks: Iterable[Puppet], *orders: str) -> None:
         ranks = list(ranks)
@@ -115,15 +115,26 @@ class PuppetTest(ToolTest):
             for rank in ranks:
                 self.assertIn(rank.answer(), ("BELAY_OK", "BELAY_IN_PROGRESS"), words)
 
+    def create_by_id(self, ranks: list[Puppet], slot: int) -> None:
+        ranks[0].order("make_id")
+        self.do(ranks, f"use_id {ranks[0].answer().split()[0]}", f"set size {len(ranks)}")
+        for number, rank in enumerate(ranks):
+            self.do([rank], f"set rank {number}", f"create {slot}")
+        self.do(ranks, "wait")
+
     def expect_failure(self, ranks: Iterable[Puppet], cause: str) -> None:
         for rank in ranks:
             rank.order("wait")
             self.assertEqual(rank.answer(), cause)
 
-    def status(self, expected: int, *flags: Word) -> str:
+    def ask(self, *flags: Word) -> Result:
         """With less patience than a user's, to save time."""
-        command = self.start(BELAY, "status", "--stuck-after", "200ms", *flags)
-        return self.expect(expected, command).stdout
+        return self.start(BELAY, "status", "--stuck-after", "200ms", *flags).finish()
+
+    def status(self, expected: int, *flags: Word) -> str:
+        result = self.ask(*flags)
+        self.assertEqual(result.returncode, expected, result.stdout + result.stderr)
+        return result.stdout
 
     def report(self, expected: int, *flags: Word) -> Any:
         return json.loads(self.status(expected, "--json", *flags))

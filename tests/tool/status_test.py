@@ -124,7 +124,7 @@ class Verdicts(PuppetTest):
     def test_create_says_who_has_not_arrived(self) -> None:
         ranks = self.launch(4)
         self.do(ranks[1:2], "create 0")
-        self.wait_until(lambda: self.start(BELAY, "status").finish().returncode == 1)
+        self.wait_until(lambda: self.ask().returncode == 1)
         self.expect_cause("create", 0)
         self.do([ranks[0], ranks[3]], "create 0")
         self.wait_until(lambda: self.report(1)["waiting"][0]["for"] == [2])
@@ -184,7 +184,8 @@ class Recovery(PuppetTest):
 
 class Hosts(PuppetTest):
     def test_a_job_is_seen_from_a_host_whose_only_rank_is_stopped(self) -> None:
-        ranks = self.job_on_two_hosts(2)
+        ranks = self.launch_on_two_hosts(2)
+        self.do(ranks, "create 0", "wait")
         self.do(ranks[:1], "allreduce 0")
         with ranks[0].on_its_host():
             self.expect_cause("not_posted", 1)
@@ -197,13 +198,30 @@ class Hosts(PuppetTest):
             self.assertLess(time.monotonic() - began, GENEROUS_SECONDS)
         self.status(3)
 
+    def test_waits_are_followed_as_far_as_this_hosts_secrets_reach(self) -> None:
+        ranks = self.launch_on_two_hosts(4)
+        for pair, slot in ((ranks[1:3], 0), (ranks[2:], 1)):
+            self.create_by_id(pair, slot)
+            self.do(pair[:1], f"allreduce {slot}")
+        with ranks[1].on_its_host():
+            self.assertIn("ask on host1", self.expect_cause("not_asked", 3)["verdict"])
+        with ranks[2].on_its_host():
+            self.assertEqual(len(self.expect_cause("not_posted", 3)["cause"]["path"]), 2)
+
+    def test_create_is_seen_from_a_host_that_does_not_serve_the_root(self) -> None:
+        ranks = self.launch_on_two_hosts(4)
+        self.do(ranks[:1] + ranks[2:], "create 0")
+        with ranks[3].on_its_host():
+            self.wait_until(lambda: "rank 1 never" in self.ask().stdout)
+            self.assertEqual(self.expect_cause("create", 1)["waiting"][0]["ranks"], [0, 2, 3])
+
     def test_a_lost_rail_shows_and_is_in_the_trace(self) -> None:
-        ranks = self.job_on_two_hosts(2)
+        ranks = self.launch_on_two_hosts(2)
+        self.do(ranks, "create 0", "wait")
 
         def rails() -> list[str]:
             self.do(ranks, "loop 0 2 0")
-            result = self.start(BELAY, "status", "--json").finish()
-            return [rail["state"] for rail in json.loads(result.stdout)["rails"]]
+            return [rail["state"] for rail in json.loads(self.ask("--json").stdout)["rails"]]
 
         with ranks[1].on_its_host():
             self.wait_until(lambda: rails() == ["up"] * 4)
@@ -227,13 +245,6 @@ class Finding(PuppetTest):
         for variables in environments:
             self.start(PUPPET, path, **variables)
         return self.accept(door, len(environments))
-
-    def create_by_id(self, ranks: list[Puppet], slot: int) -> None:
-        ranks[0].order("make_id")
-        self.do(ranks, f"use_id {ranks[0].answer().split()[0]}", f"set size {len(ranks)}")
-        for number, rank in enumerate(ranks):
-            self.do([rank], f"set rank {number}", f"create {slot}")
-        self.do(ranks, "wait")
 
     def test_mpirun(self) -> None:
         self.require(shutil.which("mpirun"), "mpirun")
@@ -303,7 +314,7 @@ class Finding(PuppetTest):
         shutil.copy(BELAY, copy / "bin")
         self.folder.chmod(0o755)
         for words in (["status"], ["status", str(ranks[0].pid)], ["trace"]):
-            command = [copy / "bin" / "belay", *words]
+            command = [str(copy / "bin" / "belay"), *words]
             result = subprocess.run(command, user=NOBODY, capture_output=True, check=False)
             self.assertEqual((result.returncode, result.stdout), (3, b""), result.stderr)
         self.status(0)
