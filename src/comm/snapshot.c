@@ -3,7 +3,7 @@
 #include <time.h>
 
 #include "comm/call.h"
-#include "inspect/canvass.h"
+#include "inspect/asking.h"
 #include "inspect/card.h"
 #include "inspect/dump.h"
 #include "inspect/render.h"
@@ -81,7 +81,7 @@ static belay_status look(belay_snapshot *self, const belay_snapshot_opts *opts, 
     nanos now = clock_raw();
     deadline = nanos_min(nanos_max(deadline, now + ANSWER_TIME_MIN), now + ANSWER_TIME_MAX);
     if (status == BELAY_OK)
-        status = canvass_job(&self->pile, ops, deadline);
+        status = ask_job(&self->pile, ops, deadline);
     return status == BELAY_OK ? judge(self, patience) : status;
 }
 

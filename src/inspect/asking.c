@@ -1,4 +1,4 @@
-#include "inspect/canvass.h"
+#include "inspect/asking.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -45,7 +45,7 @@ typedef struct call {
     size_t room;
 } call;
 
-typedef struct canvass {
+typedef struct asking {
     report_pile *pile;
     size_t ops_wanted;
     bool is_short_of_memory;
@@ -53,11 +53,11 @@ typedef struct canvass {
     size_t target_count;
     call *calls;
     size_t call_count;
-} canvass;
+} asking;
 
 /* ---- Whom to call ---- */
 
-static target *find_target(canvass *self, const board_address *door)
+static target *find_target(asking *self, const board_address *door)
 {
     for (size_t i = 0; i < self->target_count; i++)
         if (doors_contain(&self->targets[i].at.door, 1, door))
@@ -66,7 +66,7 @@ static target *find_target(canvass *self, const board_address *door)
 }
 
 /* Only a door that has answered may come without a key. */
-static void add_target(canvass *self, const member_record *at, const secret_key *key,
+static void add_target(asking *self, const member_record *at, const secret_key *key,
                        target_state state)
 {
     target *known = find_target(self, &at->door);
@@ -80,7 +80,7 @@ static void add_target(canvass *self, const member_record *at, const secret_key 
     self->is_short_of_memory |= !array_append(self->targets, self->target_count, &fresh);
 }
 
-static void add_members(canvass *self, const comm_report *comm, const secret_key *key,
+static void add_members(asking *self, const comm_report *comm, const secret_key *key,
                         bool is_reporter_near)
 {
     for (size_t rank = 0; rank < comm->member_count; rank++) {
@@ -98,7 +98,7 @@ static member_record reporter_of(const report *from, const comm_report *comm)
     return at;
 }
 
-static void learn_from_cards(canvass *self)
+static void learn_from_cards(asking *self)
 {
     const report_pile *cards = self->pile;
     for (const report *card = cards->reports; card < cards->reports + cards->count; card++) {
@@ -111,7 +111,7 @@ static void learn_from_cards(canvass *self)
             add_members(self, card->comms, &card->comms->key, true);
 }
 
-static void learn_from_answer(canvass *self, const report *answer, const target *asked)
+static void learn_from_answer(asking *self, const report *answer, const target *asked)
 {
     const comm_report *end = answer->comms + answer->comm_count;
     for (const comm_report *comm = answer->comms; comm < end; comm++) {
@@ -127,7 +127,7 @@ static void learn_from_answer(canvass *self, const report *answer, const target 
 
 /* One answer covers all the communicators of a process. If this is wrong, as it can be for
  * containers, the other door is called once the first has answered. */
-static bool is_being_called(const canvass *self, const member_record *at)
+static bool is_being_called(const asking *self, const member_record *at)
 {
     for (const target *other = self->targets; other < self->targets + self->target_count; other++)
         if (other->state == CALLING && other->at.pid == at->pid &&
@@ -148,7 +148,7 @@ static bool has_next_address(const target *whom)
            whom->at.addresses[whom->next_address].version;
 }
 
-static void end_call(canvass *self, call *line, int error)
+static void end_call(asking *self, call *line, int error)
 {
     target *whom = &self->targets[line->target];
     fd_close(&line->fd);
@@ -160,7 +160,7 @@ static void end_call(canvass *self, call *line, int error)
     whom->next_call_at = 0;
 }
 
-static void start_call(canvass *self, size_t index, nanos now)
+static void start_call(asking *self, size_t index, nanos now)
 {
     target *whom = &self->targets[index];
     call_route route = {.board = whom->at.door};
@@ -200,7 +200,7 @@ static int receive(call *line)
     }
 }
 
-static void take_answer(canvass *self, const call *line)
+static void take_answer(asking *self, const call *line)
 {
     report answer;
     if (report_read(line->bytes, line->size, SOURCE_ANSWER, &answer) != BELAY_OK)
@@ -215,7 +215,7 @@ static void take_answer(canvass *self, const call *line)
     self->is_short_of_memory |= !pile_add(self->pile, &answer);
 }
 
-static void serve(canvass *self, call *line)
+static void serve(asking *self, call *line)
 {
     int error = socket_shake(line->fd, &line->shake);
     if (!error) {
@@ -231,7 +231,7 @@ static void serve(canvass *self, call *line)
 /* ---- All of them ---- */
 
 /* Says when it next has a call to start; 0 if there is nothing left to wait for. */
-static nanos start_calls(canvass *self, nanos now)
+static nanos start_calls(asking *self, nanos now)
 {
     nanos next = 0;
     for (size_t i = 0; i < self->target_count; i++) {
@@ -254,7 +254,7 @@ static nanos start_calls(canvass *self, nanos now)
     return next;
 }
 
-static void await_calls(canvass *self, nanos wait)
+static void await_calls(asking *self, nanos wait)
 {
     size_t count = 0;
     for (call *line = self->calls; line < self->calls + self->call_count; line++) {
@@ -278,7 +278,7 @@ static void await_calls(canvass *self, nanos wait)
     free(fds);
 }
 
-static void list_the_rest(canvass *self)
+static void list_the_rest(asking *self)
 {
     report_pile *pile = self->pile;
     for (const target *whom = self->targets; whom < self->targets + self->target_count; whom++) {
@@ -290,9 +290,9 @@ static void list_the_rest(canvass *self)
     }
 }
 
-belay_status canvass_job(report_pile *pile, size_t ops_wanted, nanos deadline)
+belay_status ask_job(report_pile *pile, size_t ops_wanted, nanos deadline)
 {
-    canvass self = {.pile = pile, .ops_wanted = ops_wanted};
+    asking self = {.pile = pile, .ops_wanted = ops_wanted};
     learn_from_cards(&self);
     for (nanos now = clock_raw(); now < deadline && !self.is_short_of_memory; now = clock_raw()) {
         nanos next = start_calls(&self, now);

@@ -8,4 +8,4 @@
 
 /* `pile` holds the job's cards, and gets the answers and the doors that gave none. It returns by
  * the deadline, which is on clock_raw. */
-belay_status canvass_job(report_pile *pile, size_t ops_wanted, nanos deadline);
+belay_status ask_job(report_pile *pile, size_t ops_wanted, nanos deadline);
