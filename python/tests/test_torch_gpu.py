@@ -70,7 +70,8 @@ class Backend(GpuTest):
 class DropIn(GpuTest):
     def test_premultiplied_sums_bool_ddp_and_fsdp2(self) -> None:
         names = collectives("premultiplied_sums", "bool_stays_0_or_1", "sends_and_receives")
-        self.launch(2, "nccl", names + training("ddp", "fsdp2", "with_device_id"))
+        # PyTorch 2.11 crashes by itself if it splits any default group but a process's first.
+        self.launch(2, "nccl", training("with_device_id", "ddp", "fsdp2") + names)
 
     def test_resnet_has_the_same_losses_on_both_engines(self) -> None:
         self.require_module("torchvision")

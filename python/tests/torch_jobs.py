@@ -23,6 +23,8 @@ class Job(unittest.TestCase):
     def __init__(self, device: str, backend: str, store: str) -> None:
         super().__init__()
         self.device = torch.device(device)
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)  # or a DeviceMesh picks one by LOCAL_RANK
         self.backend = backend
         self.rank, self.size = int(os.environ["BELAY_RANK"]), int(os.environ["BELAY_SIZE"])
         self.store = dist.FileStore(store, -1)

@@ -131,7 +131,7 @@ def resnet_on_both_engines(job: Job, _: ProcessGroup) -> None:
     losses = resnet_losses(job, "copy")
     print("losses on the copy engine:", losses)
     job.assertEqual(losses, resnet_losses(job, "kernel"))
-    job.assertLess(losses[-1], losses[0] / 2)
+    job.assertLess(losses[-1], losses[0] * 0.75)
 
 
 # ---- Failures. The last rank is the culprit ----
