@@ -164,8 +164,9 @@ void director_begin_era(director *self)
 static cluster *build_network(const soak_plan *plan)
 {
     const layout *shape = &plan->shape;
-    cluster *network = cluster_open(&(cluster_plan){
-        .hosts = shape->hosts, .rails = shape->rails, .large_bursts = true, .management = true});
+    cluster_plan wanted = {
+        .hosts = shape->hosts, .rails = shape->rails, .large_bursts = true, .management = true};
+    cluster *network = (plan->over_rdma ? cluster_open_softroce : cluster_open)(&wanted);
     const char *ci = getenv("CI");
     if (!network && ci && strcmp(ci, "true") == 0)
         fail("%s, and CI may not skip this", cluster_problem());
@@ -244,7 +245,9 @@ typedef struct episode {
 
 static episode draw_episode(director *self)
 {
-    const unsigned silences = 1U << FAULT_PARTITION | 1U << FAULT_STOP;
+    /* The guest's control connections cross no cable, so it has no true partition. */
+    unsigned silences =
+        (self->shared->plan.over_rdma ? 0 : 1U << FAULT_PARTITION) | 1U << FAULT_STOP;
     int timeout = self->shared->plan.peer_timeout_ms;
     /* A CUDA process takes long to start. */
     int dice = draw(self, self->shared->plan.on_gpu ? 88 : 100);

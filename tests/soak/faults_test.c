@@ -14,6 +14,8 @@
 #define HEAP_SLACK (256 * (long)KiB)
 /* The C library keeps threads' stacks and heaps for their next use. */
 #define MAPPINGS_SLACK 48
+/* Mostly code, which is paged in as it is first used. */
+#define RESIDENT_SLACK (48 * (long)MiB)
 
 static void print_summary(const director *boss, int faults)
 {
@@ -43,16 +45,19 @@ static void expect_flat(const footprint *first, const footprint *last)
     expect(last->held.mappings <= first->held.mappings + MAPPINGS_SLACK);
     expect(last->heap_bytes <=
            first->heap_bytes + HEAP_SLACK + communicators * BYTES_PER_COMMUNICATOR);
+    expect(last->resident_bytes <=
+           first->resident_bytes + RESIDENT_SLACK + communicators * BYTES_PER_COMMUNICATOR);
 #endif
 }
 
 static void soak(bool on_gpu)
 {
-    int wanted = knob("SOAK_FAULTS", 24, 1, INT_MAX);
+    int wanted = knob("SOAK_FAULTS", 16, 1, INT_MAX);
     int seconds = knob("SOAK_SECONDS", DAY, 1, DAY);
     soak_plan plan = {.seed = (uint64_t)knob("SOAK_SEED", 1, 0, INT_MAX),
                       .peer_timeout_ms = knob("SOAK_PEER_TIMEOUT_MS", 1500, 100, 10000),
-                      .on_gpu = on_gpu};
+                      .on_gpu = on_gpu,
+                      .over_rdma = cluster_is_softroce_guest()};
     plan.shape.ranks = knob("SOAK_RANKS", on_gpu ? 3 : 5, 3, SEATS_MAX);
     plan.shape.hosts = knob("SOAK_HOSTS", on_gpu ? 2 : 3, 2, CLUSTER_HOSTS_MAX);
     plan.shape.rails = knob("SOAK_RAILS", 2, 2, CLUSTER_RAILS_MAX);

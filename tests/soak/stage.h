@@ -21,6 +21,7 @@ typedef struct soak_plan {
     uint64_t seed;
     int peer_timeout_ms;
     bool on_gpu;
+    bool over_rdma; /* in the Soft-RoCE guest */
     cluster *network;
     char folder[32]; /* for the members' file */
 } soak_plan;

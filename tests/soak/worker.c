@@ -152,6 +152,7 @@ static void set_number(belay_config *config, const char *name, const char *befor
 static belay_config *configure(void)
 {
     static const char *const engines[] = {"copy", "kernel", "auto"};
+    static const char *const transports[2][2] = {{"shm,tcp", "tcp"}, {"shm,verbs", "verbs"}};
     const soak_plan *plan = &self.bench.shared->plan;
     int host = layout_host_of(&plan->shape, self.seat_number);
     uint64_t variant = plan->seed + (uint64_t)self.era;
@@ -165,14 +166,15 @@ static belay_config *configure(void)
     set_number(config, "peer_timeout", "", plan->peer_timeout_ms, "ms");
     set_number(config, "rail_timeout", "", plan->peer_timeout_ms / 8, "ms");
     set_option(config, "secret", plan->folder);
-    set_option(config, "transports", variant % 4 == 3 ? "tcp" : "shm,tcp");
+    set_option(config, "transports", transports[plan->over_rdma][variant % 4 == 3]);
     set_option(config, "device", plan->on_gpu ? "0" : "none");
     set_option(config, "gpu_engine", engines[variant % 3]);
     for (int rail = 0; rail < plan->shape.rails; rail++)
-        snprintf(text + strlen(text), sizeof text - strlen(text), "%s,",
-                 cluster_nic_name((cable){host, rail}).text);
+        snprintf(text + strlen(text), sizeof text - strlen(text), "%s%s,",
+                 plan->over_rdma ? "rxe_" : "", cluster_nic_name((cable){host, rail}).text);
     set_option(config, "rails", text);
-    snprintf(text, sizeof text, "%s:", cluster_management_address(plan->network, 0).text);
+    snprintf(text, sizeof text, "%s:",
+             plan->over_rdma ? "127.0.0.1" : cluster_management_address(plan->network, 0).text);
     set_number(config, "root", text, 20000 + self.era % 10000, "");
     snprintf(text, sizeof text, "%s/members", plan->folder);
     set_option(config, "members_file", text);
@@ -262,6 +264,7 @@ static footprint measure(void)
 {
     /* Threads end, and descriptors close, a moment after the last token. */
     sleep_ms(ELDER_SETTLES_MS);
+    malloc_trim(0);
     char sizes[64] = "";
     FILE *file = fopen("/proc/self/statm", "re");
     expect(file && fgets(sizes, sizeof sizes, file) && fclose(file) == 0);
