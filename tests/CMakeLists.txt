@@ -15,9 +15,9 @@ if(BELAY_HAS_CUDA)
 else()
   target_sources(belay_harness PRIVATE harness/device_absent.c)
 endif()
-# These two loop over private copies of each buffer, which is most of a test's time.
-set_source_files_properties(harness/reference.c harness/trial.c PROPERTIES COMPILE_OPTIONS
-                            "-O2;-ffp-contract=off;-fno-sanitize=thread,address")
+# These loop over private copies of each buffer, which is most of a test's time.
+set_source_files_properties(harness/reference.c harness/trial.c harness/window.c PROPERTIES
+                            COMPILE_OPTIONS "-O2;-ffp-contract=off;-fno-sanitize=thread,address")
 
 # Stories that hold for host and device buffers alike.
 file(GLOB scenarios CONFIGURE_DEPENDS scenarios/*.c)

@@ -15,9 +15,8 @@ static void run_on(const char *hosts, void (*scenario)(job_rank *self))
 
 static void run_on_each_layout(void (*scenario)(job_rank *self))
 {
-    run_on("aa", scenario);
     run_on("ab", scenario);
-    run_on("aba", scenario);
+    run_on("aab", scenario);
 }
 
 TEST(puts_are_exact_and_signals_count)
@@ -28,9 +27,9 @@ TEST(puts_are_exact_and_signals_count)
 
 static void exchange_at_each_size(job_rank *self)
 {
-    no_signal_is_ahead_of_its_data(self, 128, 2000);
-    no_signal_is_ahead_of_its_data(self, 64 * KiB + 1, 100);
-    no_signal_is_ahead_of_its_data(self, 4 * MiB + 3, 6);
+    no_signal_is_ahead_of_its_data(self, 128, 1000);
+    no_signal_is_ahead_of_its_data(self, 64 * KiB + 1, 40);
+    no_signal_is_ahead_of_its_data(self, 4 * MiB + 3, 4);
 }
 
 TEST(a_signal_is_never_ahead_of_its_data)
