@@ -2,8 +2,8 @@
 
 usage: torch_kill.py cpu|cuda FOLDER
 
-Rank 0 kills itself as a step begins, again and again until one rank is left. For each kill that
-rank prints: figure RANKS STEP_MS KILL_TO_COMMIT_MS.
+Rank 0 kills itself right after a commit, which leaves a whole step until the next; and so on until
+one rank is left. For each kill that rank prints: figure RANKS STEP_MS KILL_TO_COMMIT_MS.
 """
 
 import signal
@@ -27,17 +27,16 @@ def main() -> None:
     optimizer = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
     commits = []
     with ElasticDataParallel(model, optimizer) as job:
-        last_slot = job.size - 1
+        ranks, last_slot = job.size, job.size - 1
         for step in job.steps(last_slot * STEPS_PER_KILL + 1):
-            ranks = job.size
-            if step and step % STEPS_PER_KILL == 0 and job.rank == 0:
-                moment_of_kill.write_text(str(time.monotonic()))
-                signal.raise_signal(signal.SIGKILL)
             optimizer.zero_grad()
             model(inputs).square().mean().backward()
             if not job.commit():
                 sys.exit("a rank that was not killed has been left out")
             commits.append(time.monotonic())
+            if (step + 1) % STEPS_PER_KILL == 0 and job.rank == 0:
+                moment_of_kill.write_text(str(time.monotonic()))
+                signal.raise_signal(signal.SIGKILL)
             optimizer.step()
             if job.size < ranks:
                 latest = torch.tensor([commits[-1]], dtype=torch.float64)
@@ -46,6 +45,7 @@ def main() -> None:
                 taken = float(latest) - float(moment_of_kill.read_text())
                 if job.slot == last_slot:
                     print(f"figure {ranks} {usual * 1000:.1f} {taken * 1000:.1f}", flush=True)
+                ranks = job.size
 
 
 if __name__ == "__main__":
