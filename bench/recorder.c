@@ -22,10 +22,10 @@ static atomic_ulong posts_recorded;
 
 uint64_t __real_recorder_post(void *self, uint64_t number, const void *signature, int64_t now);
 uint64_t __wrap_recorder_post(void *self, uint64_t number, const void *signature, int64_t now);
-void __real_recorder_start(void *self, uint64_t serial);
-void __wrap_recorder_start(void *self, uint64_t serial);
-void __real_recorder_end(void *self, uint64_t serial, belay_status status);
-void __wrap_recorder_end(void *self, uint64_t serial, belay_status status);
+void __real_recorder_start(void *self, uint64_t serial, int64_t now);
+void __wrap_recorder_start(void *self, uint64_t serial, int64_t now);
+void __real_recorder_end(void *self, uint64_t serial, belay_status status, int64_t now);
+void __wrap_recorder_end(void *self, uint64_t serial, belay_status status, int64_t now);
 
 /* Serials count from 1, so 0 marks an operation that is not recorded. */
 uint64_t __wrap_recorder_post(void *self, uint64_t number, const void *signature, int64_t now)
@@ -37,16 +37,16 @@ uint64_t __wrap_recorder_post(void *self, uint64_t number, const void *signature
     return serial;
 }
 
-void __wrap_recorder_start(void *self, uint64_t serial)
+void __wrap_recorder_start(void *self, uint64_t serial, int64_t now)
 {
     if (serial)
-        __real_recorder_start(self, serial);
+        __real_recorder_start(self, serial, now);
 }
 
-void __wrap_recorder_end(void *self, uint64_t serial, belay_status status)
+void __wrap_recorder_end(void *self, uint64_t serial, belay_status status, int64_t now)
 {
     if (serial)
-        __real_recorder_end(self, serial, status);
+        __real_recorder_end(self, serial, status, now);
 }
 
 typedef struct trial {

@@ -20,7 +20,8 @@ static int compare_reports(const void *first, const void *second)
 static job_process *add_process(job *self, const char *host, int pid, int launch_rank)
 {
     job_process *added = malloc(sizeof *added);
-    if (added && array_append(self->processes, self->process_count, &added)) {
+    if (added &&
+        array_append_bytes(&self->processes, &self->process_count, &added, sizeof(job_process *))) {
         *added = (job_process){.host = host, .pid = pid, .launch_rank = launch_rank, .rank = -1};
         return added;
     }
@@ -258,7 +259,7 @@ bool job_assemble(report_pile *pile, job *made)
                                  ? seat->process->rank
                                  : (int)(seat - comm->seats);
     }
-    qsort(made->processes, made->process_count, sizeof *made->processes, compare_processes);
+    qsort(made->processes, made->process_count, sizeof(job_process *), compare_processes);
     clocks_align(made);
     return true;
 }
@@ -316,7 +317,9 @@ comm_summary job_sum_up(const job_comm *comm)
 {
     comm_summary sum = {.state = comm->is_ready ? "ready" : "creating"};
     each_seat (seat, comm) {
-        if (seat->report && seat->report->is.failed_at)
+        if (!seat->report)
+            continue;
+        if (seat->report->is.failed_at)
             sum.state = "failed";
         if (!seat_is_heard(seat))
             continue;

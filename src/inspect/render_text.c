@@ -28,13 +28,15 @@ static void write_path(FILE *out, const job *whole, const verdict *found)
         return;
     fputs("\nPath to the cause\n", out);
     const job_wait *wait = found->path;
-    for (size_t i = 0; i < found->path_length && i < LINES_MAX; i++, wait = wait->leads_to) {
-        const job_seat *next = wait->leads_to ? wait->leads_to->seat : found->seat;
+    for (size_t i = 0; wait && i < found->path_length && i < LINES_MAX;
+         i++, wait = wait->leads_to) {
+        uint64_t awaited = wait->leads_to ? rank_bit(wait->leads_to->seat->job_rank)
+                                          : job_ranks_of(wait->comm, wait->awaited);
         write_wait(out, whole,
                    &(wait_group){.comm = wait->comm,
                                  .label = &wait->is->label,
                                  .waiting = rank_bit(wait->seat->job_rank),
-                                 .awaited = next && wait->awaited ? rank_bit(next->job_rank) : 0,
+                                 .awaited = awaited,
                                  .age = wait->is->age});
     }
     write_more(out, found->path_length);

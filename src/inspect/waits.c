@@ -242,7 +242,7 @@ static job_wait *find_held_up(wait_list *list, const job_wait *by)
 
 wait_end waits_pursue(wait_list *list, job_wait *first)
 {
-    job_wait **queue = calloc(list->count, sizeof *queue);
+    job_wait **queue = calloc(list->count, sizeof(job_wait *));
     if (!queue)
         return (wait_end){0};
     first->is_reached = true;

@@ -264,9 +264,9 @@ static void count_finished(ledger *ledger, const entry *done)
 }
 
 /* For an entry that is in no queue any more. */
-static void end_token(ledger *ledger, entry *done, belay_status status)
+static void end_token(ledger *ledger, entry *done, belay_status status, nanos now)
 {
-    recorder_end(&ledger->recorder, done->serial, status);
+    recorder_end(&ledger->recorder, done->serial, status, now);
     free(done->op.extents);
     list_append(&ledger->spare, &done->node);
     ledger->room[ledger_class(&done->op.signature)]++;
@@ -281,7 +281,7 @@ void ledger_finish(ledger *ledger, const posted_op *op, nanos now)
     count_finished(ledger, done);
     if (feed_is_on())
         feed_progress();
-    end_token(ledger, done, BELAY_OK);
+    end_token(ledger, done, BELAY_OK, now);
 }
 
 void ledger_note_started(ledger *ledger, const posted_op *op, nanos now)
@@ -290,7 +290,7 @@ void ledger_note_started(ledger *ledger, const posted_op *op, nanos now)
     if (started->stage == STAGE_RUNNING)
         return;
     started->stage = STAGE_RUNNING;
-    recorder_start(&ledger->recorder, started->serial);
+    recorder_start(&ledger->recorder, started->serial, now);
     if (started->queue == QUEUE_UNSTARTED) {
         dequeue(ledger, started, now);
         started->queue = QUEUE_UNDER_WAY;
@@ -318,7 +318,8 @@ static void hide_replay(ledger *ledger)
     if (!list_take(&queue->entries))
         return;
     const belay_failure *failure = abort_failure(ledger->scope);
-    recorder_end(&ledger->recorder, ledger->replay.serial, failure ? failure->cause : BELAY_OK);
+    recorder_end(&ledger->recorder, ledger->replay.serial, failure ? failure->cause : BELAY_OK,
+                 clock_now());
     start_clock(ledger, queue, 0);
     publish(ledger->pending, observe(ledger->pending) - 1);
 }
@@ -343,7 +344,7 @@ void ledger_show_replay(ledger *ledger, const replay *running)
         !signature_equal(&shown->signature, &signature) ||
         observe(queue->head.since) != running->since) {
         if (!is_first)
-            recorder_end(&ledger->recorder, ledger->replay.serial, BELAY_OK);
+            recorder_end(&ledger->recorder, ledger->replay.serial, BELAY_OK, running->since);
         ledger->replay.serial =
             recorder_post(&ledger->recorder, running->number, &signature, running->since);
         *shown = (posted_op){
@@ -387,7 +388,7 @@ static void fail_all(ledger *ledger, belay_status cause, nanos now)
     for (int each = 0; each < ledger->queue_count; each++) {
         op_queue *queue = &ledger->queues[each];
         for (list_node *node; (node = list_take(&queue->entries));)
-            end_token(ledger, container_of(node, entry, node), cause);
+            end_token(ledger, container_of(node, entry, node), cause, now);
         start_clock(ledger, queue, now);
     }
 }

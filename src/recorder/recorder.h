@@ -1,5 +1,6 @@
 /* The flight recorder of one communicator: when each of its last operations was posted, started
- * and ended. It is always on, so an entry costs a few plain stores: no lock, no allocation.
+ * and ended. It is always on, so an entry costs a few plain stores: no lock, no allocation, and no
+ * reading of the clock, which alone takes 100 ns in some virtual machines.
  *
  * One thread at a time writes, and any thread reads. Times are on clock_raw. A zeroed one is empty.
  */
@@ -32,17 +33,19 @@ typedef struct recorder_entry {
     atomic_int status;
 } recorder_entry;
 
+_Static_assert(sizeof(recorder_entry) == 64, "an entry is one cache line");
+
 typedef struct recorder {
     _Atomic uint64_t newest;
-    recorder_entry entries[RECORDER_ENTRIES];
+    recorder_entry room[RECORDER_ENTRIES + 1]; /* the entries begin at its first whole cache line */
 } recorder;
 
 /* Returns the operation's serial, counted from 1. `signature` is 16 bytes; `now` is on clock_now.
  */
 uint64_t recorder_post(recorder *self, uint64_t number, const void *signature, nanos now);
 /* These two do nothing if newer operations have taken its place. */
-void recorder_start(recorder *self, uint64_t serial);
-void recorder_end(recorder *self, uint64_t serial, belay_status status);
+void recorder_start(recorder *self, uint64_t serial, nanos now);
+void recorder_end(recorder *self, uint64_t serial, belay_status status, nanos now);
 
 /* 0 before the first post. */
 uint64_t recorder_newest(const recorder *self);

@@ -212,7 +212,7 @@ TEST(an_operation_that_outlasts_its_entry_does_not_end_another)
     uint64_t old = recorder_post(&past, 0, &signature, clock_now());
     for (uint64_t number = 1; number <= RECORDER_ENTRIES; number++)
         recorder_post(&past, number, &signature, clock_now());
-    recorder_end(&past, old, BELAY_OK);
+    recorder_end(&past, old, BELAY_OK, clock_now());
 
     recorded_op op;
     expect(!recorder_read(&past, old, &op) && recorder_read(&past, old + 1, &op));
