@@ -83,8 +83,8 @@ belay_status belay_comm_address(belay_comm *comm, int rank, char *text, size_t c
     if (rank < BELAY_ALL_RANKS || rank >= comm->size)
         return refuse_rank(comm, rank);
     if (!list[0])
-        return refuse(BELAY_ERR_UNSUPPORTED,
-                      "no port was free for joiners; widen the option ports");
+        return refuse(BELAY_ERR_UNSUPPORTED, "it listens for no joiner: with the option ports, "
+                                             "that takes a free port and the option members_file");
     if (bytes > capacity)
         return refuse(BELAY_ERR_INVALID, "the addresses need a capacity of %zu", bytes);
     memcpy(text, list, bytes);

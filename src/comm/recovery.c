@@ -152,9 +152,12 @@ belay_status recovery_open_lobby(assembly *parts)
     /* It was checked when the options were read. */
     if (options->rank == 0 && !point->has_id && point->root[0])
         (void)root_parse(point->root, &first);
+    /* A range of ports may have been counted out for a job that never recovers. */
+    bool may_recover = parts->maker || options->members_file[0];
     return lobby_hold(&(lobby_plan){.key = options->key,
                                     .name = options->name,
                                     .root_port = first.board.port,
+                                    .wants_own_port = may_recover || !options->first_port,
                                     .first_port = options->first_port,
                                     .last_port = options->last_port,
                                     .peer_timeout = options->peer_timeout,

@@ -47,6 +47,8 @@ void council_explain(const council *self, char *text, size_t capacity)
         why = "was left out: the others go on without it";
     else if (standing == BELAY_ERR_NO_QUORUM)
         why = "has no quorum: too few ranks can be reached, or have called";
+    else if (standing == BELAY_ERR_SYSTEM)
+        why = "ran short of memory or the like, and left the agreement";
     else if (standing == BELAY_ERR_TIMEOUT)
         why = "gave up on agree, shrink or grow at its deadline";
     snprintf(text, capacity, "%s %s",
@@ -141,6 +143,13 @@ static void disowned(rider *passenger)
     agreement_note_disowned(council_of(passenger)->agreement);
 }
 
+static void starved(rider *passenger)
+{
+    agreement *state = council_of(passenger)->agreement;
+    if (state->is_used)
+        agreement_quit(state, BELAY_ERR_SYSTEM);
+}
+
 static nanos tick(rider *passenger, nanos now)
 {
     return agreement_tick(council_of(passenger)->agreement, now);
@@ -167,7 +176,7 @@ council *council_open(const council_plan *plan)
     if (!self)
         return NULL;
     *self = (council){.plan = *plan,
-                      .rider = {heard, connected, proved, disowned, tick, flushed},
+                      .rider = {heard, connected, proved, disowned, starved, tick, flushed},
                       .gossip = watchdog_gossip(plan->watchdog)};
     agreement_port port = {.send = send_message, .disown = disown, .leave = leave, .arg = self};
     self->agreement = agreement_new(self->gossip, &port, plan->needs_quorum);

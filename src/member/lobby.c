@@ -208,8 +208,9 @@ static bool open_doors(lobby *hall, const lobby_plan *plan)
         hall->port = plan->root_port;
         hall->first_root = NULL;
     }
-    if (!hall->door)
-        hall->door = root_hold_new(&plan->key, plan->first_port, plan->last_port, &hall->port);
+    if (hall->door || !plan->wants_own_port)
+        return true;
+    hall->door = root_hold_new(&plan->key, plan->first_port, plan->last_port, &hall->port);
     return hall->door || is_port_trouble();
 }
 

@@ -10,7 +10,8 @@ typedef struct lobby lobby;
 typedef struct lobby_plan {
     secret_key key;
     const char *name;
-    uint16_t root_port; /* of the job's first root if this rank serves it, or 0 */
+    uint16_t root_port;  /* of the job's first root if this rank serves it, or 0 */
+    bool wants_own_port; /* if it has no root */
     int first_port;
     int last_port;
     nanos peer_timeout;

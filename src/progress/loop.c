@@ -25,7 +25,8 @@ typedef struct loop {
     pthread_mutex_t lock;
     list_node tasks;
     bool is_running;
-    nanos alert_until; /* or 0 */
+    nanos alert_until;
+    bool is_polling; /* so a task needs no bell; under the lock */
 } loop;
 
 static loop loops[LOOP_COUNT];
@@ -60,18 +61,23 @@ static loop_task *take_task(loop *loop)
     return task;
 }
 
-static void run_tasks(evutil_socket_t bell, short what, void *arg)
+static void run_some_tasks(loop *loop)
 {
-    (void)what;
-    fd_silence(bell);
     /* Bounded, so that tasks which queue tasks cannot starve sockets and timers. */
     for (int i = 0; i < 64; i++) {
-        loop_task *task = take_task(arg);
+        loop_task *task = take_task(loop);
         if (!task)
             return;
         task->run(task);
     }
-    fd_ring(bell);
+    fd_ring(loop->bell);
+}
+
+static void run_tasks(evutil_socket_t bell, short what, void *arg)
+{
+    (void)what;
+    fd_silence(bell);
+    run_some_tasks(arg);
 }
 
 static void tick(evutil_socket_t fd, short what, void *arg)
@@ -92,16 +98,32 @@ static void start_ticking(loop_task *task)
     tick(-1, 0, container_of(task, loop, start_ticking));
 }
 
+static void set_polling(loop *loop, bool is_polling)
+{
+    pthread_mutex_lock(&loop->lock);
+    loop->is_polling = is_polling;
+    pthread_mutex_unlock(&loop->lock);
+}
+
+static void poll_while_alert(loop *loop)
+{
+    set_polling(loop, true);
+    while (clock_raw() < loop->alert_until && !spin_is_crowded()) {
+        spin_yield();
+        run_some_tasks(loop);
+        event_base_loop(loop->base, EVLOOP_ONCE | EVLOOP_NONBLOCK);
+    }
+    loop->alert_until = 0;
+    set_polling(loop, false);
+    run_some_tasks(loop);
+}
+
 static void loop_main(void *arg)
 {
     loop *loop = arg;
-    while (event_base_loop(loop->base,
-                           loop->alert_until ? EVLOOP_ONCE | EVLOOP_NONBLOCK : EVLOOP_ONCE) >= 0) {
-        if (loop->alert_until && (clock_raw() >= loop->alert_until || spin_is_crowded()))
-            loop->alert_until = 0;
-        else if (loop->alert_until)
-            spin_yield();
-    }
+    while (event_base_loop(loop->base, EVLOOP_ONCE) >= 0)
+        while (loop->alert_until)
+            poll_while_alert(loop);
 }
 
 /* libevent ends the process if it runs out of descriptors while making a base. */
@@ -199,12 +221,12 @@ void loop_call(loop_id id, loop_task *task)
 {
     loop *loop = &loops[id];
     pthread_mutex_lock(&loop->lock);
-    bool was_empty = list_is_empty(&loop->tasks);
+    bool needs_bell = list_is_empty(&loop->tasks) && !loop->is_polling;
     if (!task->queued)
         list_append(&loop->tasks, &task->node);
     task->queued = true;
     pthread_mutex_unlock(&loop->lock);
-    if (was_empty)
+    if (needs_bell)
         fd_ring(loop->bell);
 }
 

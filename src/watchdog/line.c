@@ -135,7 +135,7 @@ static bool deliver_input(line *line, int size, void (*deliver)(void *arg, const
     return true;
 }
 
-line_state line_read(line *line, int size, void (*deliver)(void *arg, const note *note), void *arg)
+line_state line_read(line *line, int size, bool drains, void (*deliver)(void *arg, const note *note), void *arg)
 {
     for (int reads = 0; reads < READS_MAX; reads++) {
         ssize_t got = recv(line->fd, line->input + line->filled, INPUT_BYTES - line->filled, 0);
@@ -147,8 +147,11 @@ line_state line_read(line *line, int size, void (*deliver)(void *arg, const note
             return errno == EAGAIN ? LINE_OPEN : LINE_BROKEN;
 
         line->filled += (size_t)got;
+        bool had_room = line->filled < INPUT_BYTES;
         if (!deliver_input(line, size, deliver, arg))
             return LINE_GARBLED;
+        if (had_room && !drains)
+            break;
     }
     return LINE_OPEN;
 }

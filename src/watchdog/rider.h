@@ -21,6 +21,8 @@ typedef struct rider {
     void (*connected)(struct rider *self, int peer);
     void (*proved)(struct rider *self, int peer);
     void (*disowned)(struct rider *self);
+    /* Memory was short, so a message may have been dropped on a connection that lives on. */
+    void (*starved)(struct rider *self);
     /* After the detector's tick. Says when to tick again, with every connection read first. */
     nanos (*tick)(struct rider *self, nanos now);
     /* After what the tick sent has gone out, and before a verdict fails the scope. */

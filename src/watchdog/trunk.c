@@ -169,12 +169,12 @@ static void deliver(void *arg, const note *note)
     trunk->plan->heard(trunk->plan->arg, trunk->peer, note);
 }
 
-static void read_slot(slot *slot)
+static void read_slot(slot *slot, bool drains)
 {
     path *path = slot->path;
     trunk *trunk = path->trunk;
     const trunk_plan *plan = trunk->plan;
-    line_state state = line_read(slot->line, plan->roster->size, deliver, slot);
+    line_state state = line_read(slot->line, plan->roster->size, drains, deliver, slot);
     if (state == LINE_OPEN)
         return;
 
@@ -198,7 +198,7 @@ static void on_readable(void *arg)
     slot *slot = arg;
     const trunk_plan *plan = slot->path->trunk->plan;
     plan->wake(plan->arg);
-    read_slot(slot);
+    read_slot(slot, false);
     plan->settle(plan->arg);
 }
 
@@ -216,7 +216,7 @@ static void fill_slot(slot *slot, int fd, nanos now)
     for (int direction = 0; direction < DIRECTIONS; direction++) {
         struct slot *old = &path->slots[direction];
         if (old->line)
-            read_slot(old);
+            read_slot(old, true);
         if (old == slot || (!trunk->is_local && now - old->heard_at > plan->stale_after))
             close_slot(old, true);
     }
@@ -357,7 +357,7 @@ void trunk_drain(trunk *trunk)
     for (int i = 0; i < trunk->path_count; i++)
         for (int direction = 0; direction < DIRECTIONS; direction++)
             if (trunk->paths[i].slots[direction].line)
-                read_slot(&trunk->paths[i].slots[direction]);
+                read_slot(&trunk->paths[i].slots[direction], true);
 }
 
 bool trunk_was_never_reached(const trunk *trunk, char *tried, size_t capacity)

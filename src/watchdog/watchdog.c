@@ -43,6 +43,10 @@ static void wake(void *arg)
 static void report_trouble(watchdog *dog)
 {
     const roster *roster = dog->plan.roster;
+    if (dog->trouble == BELAY_ERR_SYSTEM && dog->rider) {
+        dog->rider->starved(dog->rider);
+        loop_call(LOOP_CONTROL, &dog->attention);
+    }
     if (dog->trouble == BELAY_ERR_SYSTEM)
         abort_fail(dog->plan.scope, dog->trouble, roster->rank,
                    "%s ran out of memory for its control connections",

@@ -1,5 +1,5 @@
-/* Each allocation of create fails in turn. The library is linked into this program, and the linker
- * sends its calls through the wrappers below. */
+/* Each allocation of create, or of shrink, fails in turn. The library is linked into this program,
+ * and the linker sends its calls through the wrappers below. */
 #include <errno.h>
 #include <event2/event.h>
 #include <pthread.h>
@@ -130,6 +130,50 @@ TEST(each_allocation_of_the_root_fails_in_turn_and_all_learn_the_cause)
 TEST(each_allocation_of_another_rank_fails_in_turn_and_all_learn_the_cause)
 {
     fail_each_call_of(1);
+}
+
+/* The short rank may get by, or drop out. The others go on in any case. */
+static void shrink_while_one_rank_is_short(job_rank *self)
+{
+    const shortage *plan = self->arg;
+    bool is_short = self->rank == plan->rank;
+    belay_comm *made = NULL;
+    belay_token token = 0;
+    event_set_mem_functions(malloc, realloc, free);
+    calls_until_failure = is_short ? plan->call : 0;
+    belay_status status = belay_comm_shrink(self->comm, NULL, 0, &made, NULL, &token);
+    if (status != BELAY_IN_PROGRESS) {
+        expect(failed_call && !made && status == BELAY_ERR_NO_MEMORY);
+        expect_posted(belay_comm_shrink(self->comm, NULL, 0, &made, NULL, &token));
+    }
+    status = belay_wait(token, PATIENCE_MS);
+    calls_until_failure = 0;
+    note("call %d, %s, failed", plan->call, failed_call ? failed_call : "none");
+    job_put(self->job, "has failed a call", failed_call != NULL);
+    job_put(self->job, "has failed", status != BELAY_OK);
+    expect_status(status, is_short && status != BELAY_OK ? BELAY_ERR_SYSTEM : BELAY_OK);
+    /* One that drops out as the ranks commit is a member all the same. */
+    job_put(self->job, "size", (uint64_t)belay_comm_size(made));
+    if (status == BELAY_OK)
+        expect_equal(belay_comm_size(made), job_get(self->job, plan->rank, "has failed") ? job_get(self->job, 2, "size") : 3);
+    rank_meet(self);
+    expect_destroy(made);
+}
+
+TEST(each_allocation_of_a_shrink_fails_in_turn_and_the_others_go_on)
+{
+    int dropped_out = 0;
+    bool has_failed_a_call = true;
+    for (shortage plan = {0, 1}; has_failed_a_call; plan.call++) {
+        job *j = job_start(&(job_plan){.hosts = "aab",
+                                       .options = "log=off",
+                                       .run = shrink_while_one_rank_is_short,
+                                       .arg = &plan});
+        has_failed_a_call = job_get(j, 0, "has failed a call");
+        dropped_out += (int)job_get(j, 0, "has failed");
+        job_finish(j);
+    }
+    expect(dropped_out >= 10);
 }
 
 /* libevent ends the process if it finds no descriptor for a new loop. */
