@@ -35,10 +35,10 @@ static bool say(input *script, line *ear, int mouth)
     input_patch(script, &said, bytes);
     size_t first = (size_t)input_choice(script, (int)bytes);
     promise(write(mouth, &said, first) == (ssize_t)first);
-    if (line_read(ear, rank.group.size, deliver, NULL) != LINE_OPEN)
+    if (line_read(ear, rank.group.size, true, deliver, NULL) != LINE_OPEN)
         return false;
     promise(write(mouth, (char *)&said + first, bytes - first) == (ssize_t)(bytes - first));
-    return line_read(ear, rank.group.size, deliver, NULL) == LINE_OPEN;
+    return line_read(ear, rank.group.size, true, deliver, NULL) == LINE_OPEN;
 }
 
 /* On the control loop, to which a line belongs. */
