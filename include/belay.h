@@ -1,7 +1,8 @@
 /* Belay: nonblocking collectives on GPU and host buffers that never hang.
  *
  * Every function may be called from any thread, callbacks included. None waits for a peer, except
- * belay_wait when asked to. In a forked child, the parent's handles and tokens are stale. */
+ * belay_wait when asked to, and belay_snapshot_take. In a forked child, the parent's handles and
+ * tokens are stale. */
 #ifndef BELAY_H
 #define BELAY_H
 

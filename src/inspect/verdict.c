@@ -145,7 +145,7 @@ static void blame_create(const job *whole, verdict *found, const job_wait *wait)
     say(found, "%s has been in create for %s: %s", job_name_comm(whole, found->comm).text,
         words_age(wait->is->age).text, wait->seat->report->is.text);
     if (found->seat && found->seat->process)
-        say(found, "; the first of them is %s", job_name_seat(found->seat).text);
+        say(found, "; look at %s", job_name_seat(found->seat).text);
 }
 
 static void blame_signal(const job *whole, verdict *found, const job_wait *wait)

@@ -115,11 +115,11 @@ class PuppetTest(ToolTest):
             for rank in ranks:
                 self.assertIn(rank.answer(), ("BELAY_OK", "BELAY_IN_PROGRESS"), words)
 
-    def create_by_id(self, ranks: list[Puppet], slot: int) -> None:
+    def create_by_id(self, ranks: list[Puppet], slot: int, slot_step: int = 0) -> None:
         ranks[0].order("make_id")
         self.do(ranks, f"use_id {ranks[0].answer().split()[0]}", f"set size {len(ranks)}")
         for number, rank in enumerate(ranks):
-            self.do([rank], f"set rank {number}", f"create {slot}")
+            self.do([rank], f"set rank {number}", f"create {slot + number * slot_step}")
         self.do(ranks, "wait")
 
     def expect_failure(self, ranks: Iterable[Puppet], cause: str) -> None:

@@ -267,6 +267,12 @@ class Finding(PuppetTest):
         self.do(ranks[1:2], "allreduce 1")
         self.assertEqual(self.expect_cause("not_posted", 2)["cause"]["comm_rank"], 0)
 
+    def test_ranks_that_share_a_process_do_not_excuse_each_other(self) -> None:
+        (both,) = self.by_hand([{}])
+        self.create_by_id([both, both], 0, 1)
+        self.do([both], "allreduce 0")
+        self.assertEqual(self.expect_cause("not_posted", 1)["size"], 2)
+
     def test_without_a_communicator_of_all_the_launcher_numbers_the_ranks(self) -> None:
         ranks = self.launch(4)
         self.create_by_id(ranks[:2], 0)
