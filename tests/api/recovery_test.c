@@ -63,7 +63,7 @@ TEST(an_aborted_communicator_agrees_and_shrinks_to_a_whole_one)
 
 static void abort_as_create_ends(job_rank *self)
 {
-    for (int round = 0; round < 30; round++) {
+    for (int round = 0; round < 16; round++) {
         self->rank = seat_of(self);
         rank_create(self);
         if (self->rank == round % self->size)

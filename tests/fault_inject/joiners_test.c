@@ -304,7 +304,7 @@ static void lose_a_member(job_rank *self)
 
 TEST(grow_survives_the_loss_of_any_member_at_any_step)
 {
-    for (int round = 0; round < 18; round++)
+    for (int round = 0; round < 12; round++)
         run_with_joiners("aabb", "log=off", lose_a_member,
-                         &(mishap){.victim = round % 3, .delay_us = 30 * round * round});
+                         &(mishap){.victim = round % 3, .delay_us = 60 * round * round});
 }

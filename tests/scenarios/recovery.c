@@ -1,9 +1,12 @@
 #include "scenarios/recovery.h"
 
+#include <malloc.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "scenarios/cycles.h"
+
+#define HANDLE_BYTES 1400
 
 /* Runs allreduces until one fails. */
 static void work_until_failure(job_rank *self, int victim)
@@ -240,5 +243,11 @@ void cycle_grow_and_shrink(job_rank *self)
 void shrinks_and_grows_leave_nothing_behind(job_rank *self, int cycles)
 {
     found_job(self, 1);
+    holdings_stay_flat(self, cycle_grow_and_shrink, 0);
+    size_t before = mallinfo2().uordblks;
     holdings_stay_flat(self, cycle_grow_and_shrink, cycles);
+    /* A cycle makes two handles, which are never freed. A sanitizer has a heap of its own. */
+    size_t after = mallinfo2().uordblks;
+    note("the heap has grown from %zu to %zu bytes", before, after);
+    expect(self->on_gpu || after < before + (size_t)cycles * 2 * HANDLE_BYTES + 256 * KiB);
 }
