@@ -72,7 +72,9 @@ static belay_status enter_created(belay_comm *comm)
 
 belay_status belay_comm_address(belay_comm *comm, int rank, char *text, size_t capacity)
 {
-    belay_status status = text ? enter_created(comm) : refuse(BELAY_ERR_INVALID, "text is NULL");
+    if (!text)
+        return refuse(BELAY_ERR_INVALID, "text is NULL");
+    belay_status status = enter_created(comm);
     if (status != BELAY_OK)
         return status;
     char list[BELAY_ADDRESSES_MAX];

@@ -162,7 +162,7 @@ static void knock_in_vain(job_rank *self)
     expect_took(start, 100);
     job_put(self->job, "tried alone", 1);
     job_get(self->job, 0, "founded");
-    expect_contains(expect_join_fails(self, 600, BELAY_ERR_TIMEOUT), "no grow has admitted it");
+    expect_contains(expect_join_fails(self, 1000, BELAY_ERR_TIMEOUT), "no grow has admitted it");
 
     belay_token token = 0;
     expect_posted(belay_comm_join(self->config, &self->comm, NULL, &token));

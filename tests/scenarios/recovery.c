@@ -97,6 +97,7 @@ void shrink_needs_nothing_from_a_rank_that_leaves(job_rank *self)
     job_put(self->job, "shrinking", 1);
     expect_status(switch_to(self, made, token), BELAY_OK);
     expect_slots(self, "01");
+    rank_meet(self);
 
     if (seat == 1) {
         job_get(self->job, 0, "alone");
