@@ -16,6 +16,7 @@
 typedef struct director {
     ordeal plan;
     arena *shared;
+    cluster *network; /* or NULL */
     job *job;
     int seats[MEMBERS]; /* of the live processes */
     int next_seat;
@@ -119,7 +120,7 @@ static void play_round(director *self, int round)
         job_resume(self->job, victim);
     } else {
         let_it_last(self, struck);
-        expect(cluster_partition(self->shared->network, 0));
+        expect(cluster_partition(self->network, 0));
     }
     await_step(self, live_seats(self), 0);
 }
@@ -160,7 +161,7 @@ static int number_from(const char *variable, int otherwise)
 static void start(director *self)
 {
     arena *shared = self->shared;
-    shared->network = self->plan.has_partitions ? open_network() : NULL;
+    shared->network = self->network = self->plan.has_partitions ? open_network() : NULL;
     shared->founders = self->next_seat = MEMBERS;
     shared->trap.victim = NOBODY;
     for (int i = 0; i < MEMBERS; i++) {
@@ -200,7 +201,7 @@ void ordeal_run(ordeal plan)
     job_finish(self.job);
 
     expect_one_history(&self);
-    if (self.shared->network)
-        cluster_close(self.shared->network);
+    if (self.network)
+        cluster_close(self.network);
     munmap(self.shared, sizeof(arena));
 }
