@@ -14,7 +14,8 @@
  *   BELAY_ERR_TIMEOUT    No decision was known here by the deadline. The others may have one.
  *   BELAY_ERR_MISMATCH   The ranks did not all make the same call. All of them may call again.
  *
- * After one of the first three, every later call on that communicator gives the same.
+ * After one of the first three, every later call on that communicator gives the same, except that
+ * NO_QUORUM turns into EXCLUDED if this rank then hears that the others went on.
  *
  * A quorum is a majority, or exactly half with the lowest rank. Ranks that are proved to have died
  * or left are not counted. With the option quorum=none, any number of ranks go on. */
@@ -44,7 +45,7 @@ belay_status belay_comm_agree(belay_comm *comm, uint64_t vote, belay_agreement *
  *
  * *survivors is like a communicator from create: it can be aborted and destroyed at once, and needs
  * a destroy also if the token fails. If a rank is lost while it is being built, the ranks decide
- * again within the same call. `comm` still needs destroying, once the token has ended. */
+ * again within the same call. `comm` still needs destroying, which waits for this call. */
 belay_status belay_comm_shrink(belay_comm *comm, const int *exclude, int n_exclude,
                                belay_comm **survivors, const belay_opts *opts, belay_token *token);
 
