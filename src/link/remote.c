@@ -49,6 +49,7 @@ void remote_init(remote *r, const remote_context *context, int peer)
 {
     *r = (remote){.context = context,
                   .peer = peer,
+                  .waiting_since = NANOS_NEVER,
                   .stranded_since = NANOS_NEVER,
                   .errors_lock = PTHREAD_MUTEX_INITIALIZER};
     const rank_card *cards = context->roster->cards;
@@ -266,8 +267,13 @@ void remote_publish(remote *r, nanos now)
     bool is_flushed = r->has_left || r->link->unarrived == 0 ||
                       (r->context->is_flushing && peer_link_is_flushed(r->link, now));
     atomic_store_explicit(&r->is_unflushed, !is_flushed, memory_order_release);
-    nanos since = atomic_load_explicit(&r->stranded_since, memory_order_relaxed);
-    since = peer_link_is_stranded(r->link) ? nanos_min(since, now) : NANOS_NEVER;
+    r->waiting_since =
+        peer_link_is_stranded(r->link) ? nanos_min(r->waiting_since, now) : NANOS_NEVER;
+    /* A first wire that has yet to answer may only have a slow rank at one end. */
+    nanos since = r->waiting_since;
+    for (int i = 0; since != NANOS_NEVER && i < r->rail_count; i++)
+        if (rail_health_is_undecided(&r->link->rails.rails[i].health))
+            since = NANOS_NEVER;
     atomic_store_explicit(&r->stranded_since, since, memory_order_relaxed);
 }
 

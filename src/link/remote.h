@@ -26,6 +26,7 @@ typedef struct remote {
     int route_of[RAILS_MAX];
     peer_link *link; /* NULL until its first use */
     bool has_left;
+    nanos waiting_since; /* for a rail; it counts as stranded once each has been tried */
     struct {
         uint64_t bytes;
         nanos next_at;
