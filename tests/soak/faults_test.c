@@ -15,7 +15,8 @@
 /* The C library keeps threads' stacks and heaps for their next use. */
 #define MAPPINGS_SLACK 48
 /* Mostly code, which is paged in as it is first used. */
-#define RESIDENT_SLACK (48 * (long)MiB)
+#define RESIDENT_SLACK_MIB 16
+#define RESIDENT_SLACK_MIB_CUDA 96
 
 static void print_summary(const director *boss, int faults)
 {
@@ -30,8 +31,11 @@ static void print_summary(const director *boss, int faults)
            boss->lost_quorums, boss->overruns, (long long)boss->slowest_recovery_ms);
 }
 
-static void expect_flat(const footprint *first, const footprint *last)
+static void expect_flat(const director *boss, const footprint *first, const footprint *last)
 {
+    const soak_plan *plan = &boss->shared->plan;
+    /* On a GPU, a process keeps the signal page of each neighbour that it has ever had. */
+    int signal_pages = plan->on_gpu ? boss->faults[FAULT_KILL] + plan->shape.ranks : 0;
     long communicators = last->communicators - first->communicators;
     printf("over %ld communicators of one process: descriptors %d to %d, threads %d to %d, "
            "mappings %d to %d, heap %ld to %ld KiB, resident %ld to %ld KiB\n",
@@ -40,13 +44,14 @@ static void expect_flat(const footprint *first, const footprint *last)
            last->heap_bytes >> 10, first->resident_bytes >> 10, last->resident_bytes >> 10);
     expect(last->held.descriptors <= first->held.descriptors);
     expect(last->held.threads <= first->held.threads);
-    expect(last->held.shared_mappings <= first->held.shared_mappings);
+    expect(last->held.shared_mappings <= first->held.shared_mappings + signal_pages);
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-    expect(last->held.mappings <= first->held.mappings + MAPPINGS_SLACK);
+    expect(last->held.mappings <= first->held.mappings + signal_pages + MAPPINGS_SLACK);
     expect(last->heap_bytes <=
            first->heap_bytes + HEAP_SLACK + communicators * BYTES_PER_COMMUNICATOR);
+    long slack_mib = signal_pages + (plan->on_gpu ? RESIDENT_SLACK_MIB_CUDA : RESIDENT_SLACK_MIB);
     expect(last->resident_bytes <=
-           first->resident_bytes + RESIDENT_SLACK + communicators * BYTES_PER_COMMUNICATOR);
+           first->resident_bytes + slack_mib * (long)MiB + communicators * BYTES_PER_COMMUNICATOR);
 #endif
 }
 
@@ -77,7 +82,7 @@ static void soak(bool on_gpu)
 
     print_summary(boss, faults);
     expect(boss->shared->checked_operations > 0 && boss->shared->checked_puts > 0);
-    expect_flat(&first, &last);
+    expect_flat(boss, &first, &last);
     director_finish(boss);
 }
 

@@ -168,7 +168,8 @@ static belay_config *configure(void)
     set_option(config, "secret", plan->folder);
     set_option(config, "transports", transports[plan->over_rdma][variant % 4 == 3]);
     set_option(config, "device", plan->on_gpu ? "0" : "none");
-    set_option(config, "gpu_engine", engines[variant % 3]);
+    /* The first era takes what a process keeps for life, such as the copy engine's signal page. */
+    set_option(config, "gpu_engine", self.era == 1 ? "copy" : engines[variant % 3]);
     for (int rail = 0; rail < plan->shape.rails; rail++)
         snprintf(text + strlen(text), sizeof text - strlen(text), "%s%s,",
                  plan->over_rdma ? "rxe_" : "", cluster_nic_name((cable){host, rail}).text);
