@@ -70,6 +70,9 @@ class Backend(TorchTest):
     def test_tags_out_of_order_are_an_error(self) -> None:
         self.fork("torch_collectives.tags_out_of_order_are_an_error", 0, 0)
 
+    def test_timeouts(self) -> None:
+        self.fork("torch_collectives.timeouts", 0, 0)
+
     def test_new_groups(self) -> None:
         self.fork("torch_collectives.new_groups", 0, 0, 0)
 

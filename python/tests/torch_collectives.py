@@ -1,7 +1,9 @@
 """Scenarios: torch.distributed's calls on the default group, against what Gloo makes of them."""
 
+import importlib
 import itertools
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -271,3 +273,29 @@ def tags_out_of_order_are_an_error(job: Job, _: ProcessGroup) -> None:
     elif job.rank == 1:
         with job.assertRaisesRegex(dist.DistBackendError, "tag 2 met rank 0's send with tag 1"):
             dist.recv(torch.ones(3), 0, tag=2)
+
+
+@in_group
+def timeouts(job: Job, _: ProcessGroup) -> None:
+    """A wait that times out harms nothing. The group's own timeout fails the group."""
+    backend = importlib.import_module("belay_ccl.torch")
+    data = torch.ones(3)
+    if job.rank == 1:
+        job.store.wait(["has waited"])
+    work = dist.all_reduce(data, async_op=True)
+    if job.rank == 0:
+        job.assertRaisesRegex(RuntimeError, "goes on", work.wait, timedelta(milliseconds=20))
+        job.store.set("has waited", "")
+    work.wait()
+    job.assert_same(data, torch.full([3], 2.0))
+    backend.check()
+
+    hasty = dist.new_group(timeout=timedelta(seconds=0.3), pg_options={"init_timeout": "100s"})
+    dist.barrier()
+    if job.rank == 0:
+        with job.assertRaisesRegex(dist.DistBackendError, "300ms|0.3s"):
+            dist.all_reduce(data, group=hasty)
+        job.assertRaises(dist.DistBackendError, backend.check)
+    dist.barrier()
+    dist.destroy_process_group(hasty)
+    backend.check()
