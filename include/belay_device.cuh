@@ -33,19 +33,27 @@ __device__ inline bool is_below(int value, int limit)
     return (unsigned)value < (unsigned)limit;
 }
 
-/* Gives the team the status of its first thread, which runs `work` with the window entered. */
+/* Gives the team the status of its first thread, which runs `work`. That must enter the window. */
 template <class Team, class Work>
-__device__ inline belay_status on_leader(Team team, const belay_device_window &window, Work work)
+__device__ inline belay_status lead(Team team, const belay_device_window &window, Work work)
 {
     team.sync();
     belay_status status = guard_of(window) ? BELAY_OK : BELAY_ERR_INVALID;
     if (team.index() == 0 && status == BELAY_OK) {
-        status = enter(guard_of(window));
-        if (status == BELAY_OK)
-            status = work();
+        status = work();
         leave(guard_of(window));
     }
     return (belay_status)team.share((word)status);
+}
+
+/* The same for work that needs the window entered. */
+template <class Team, class Work>
+__device__ inline belay_status on_leader(Team team, const belay_device_window &window, Work work)
+{
+    return lead(team, window, [&] {
+        const belay_status status = enter(guard_of(window));
+        return status == BELAY_OK ? work() : status;
+    });
 }
 
 __device__ inline belay_status refuse(const belay_device_window &window, belay_report_kind kind,
@@ -87,6 +95,56 @@ __device__ inline belay_status raise(const belay_device_window &window, const ro
     }
     add_one(to.signals + signal);
     return BELAY_OK;
+}
+
+/* One thread, after a barrier with those whose puts it covers. Here each taken branch and each wait
+ * for the L2 cache adds to a signal's latency. So the loads and the fence run side by side, and one
+ * test picks out the usual case. */
+__device__ inline belay_status enter_and_raise(const belay_device_window &window, int peer,
+                                               int signal)
+{
+    belay_device_guard *guard = guard_of(window);
+    const route to = route_to(window, peer);
+    const knock answer = knock_at(guard);
+    fence();
+    const word now = clock();
+    /* The compiler cannot know that this is 0. So it uses nothing that was loaded ahead of the
+     * fence, and does not try to share the add among the warp. */
+    const unsigned zero = (unsigned)(now >> 63) & threadIdx.x;
+    const word counters = reinterpret_cast<word>(to.signals) ^ zero;
+    const bool is_open = !((answer.users + zero) & BELAY_GUARD_CLOSED) &
+                         (now - answer.lease_start <= BELAY_LEASE_NANOS);
+    const bool is_usual =
+        is_open & (counters != 0) & is_below(peer, window.size) & is_below(signal, window.signals);
+    if (is_usual) {
+        add_one(reinterpret_cast<word *>(counters) + signal);
+        return BELAY_OK;
+    }
+
+    belay_status status = is_open ? BELAY_OK : enter(guard, answer);
+    if (status == BELAY_OK)
+        status = check_signal(window, peer, signal, false);
+    return status == BELAY_OK ? raise(window, to, signal) : status;
+}
+
+/* One thread. It has time to spare, so it renews the lease early and a signal need not. A signal
+ * that comes soon is seen by a loop that has one way out, for the same reason as above. */
+__device__ inline belay_status enter_and_await(const belay_device_window &window, int peer,
+                                               int signal, word at_least)
+{
+    belay_device_guard *guard = guard_of(window);
+    belay_status status = enter(guard, knock_at(guard), BELAY_LEASE_NANOS * 3 / 4);
+    if (status == BELAY_OK)
+        status = check_signal(window, peer, signal, false);
+    if (status != BELAY_OK)
+        return status;
+
+    const word *counter = counter_of(window, peer, signal);
+    unsigned spins = spins_per_look;
+#pragma unroll 1
+    while ((load_acquire(counter) < at_least) & (--spins != 0))
+        continue;
+    return spins ? BELAY_OK : await_signal(window, peer, signal, at_least, [](word) {});
 }
 
 template <class Team>
@@ -163,23 +221,8 @@ template <class Team>
 __device__ inline belay_status signal(Team team, const belay_device_window &window, int peer,
                                       int signal)
 {
-    using namespace detail;
-    belay_device_guard *guard = guard_of(window);
-    if (!guard)
-        return BELAY_ERR_INVALID;
-
-    team.sync();
-    belay_status status = BELAY_OK;
-    if (team.index() == 0) {
-        const route to = route_to(window, peer);
-        status = enter_and_fence(guard);
-        if (status == BELAY_OK)
-            status = check_signal(window, peer, signal, false);
-        if (status == BELAY_OK)
-            status = raise(window, to, signal);
-        leave(guard);
-    }
-    return (belay_status)team.share((word)status);
+    return detail::lead(team, window,
+                        [&] { return detail::enter_and_raise(window, peer, signal); });
 }
 
 /* Returns once the peer's signal has reached at_least; the team can then read what it covers. */
@@ -187,12 +230,8 @@ template <class Team>
 __device__ inline belay_status wait(Team team, const belay_device_window &window, int peer,
                                     int signal, unsigned long long at_least)
 {
-    return detail::on_leader(team, window, [&] {
-        const belay_status status = detail::check_signal(window, peer, signal, false);
-        return status == BELAY_OK
-                   ? detail::await_signal(window, peer, signal, at_least, [](detail::word) {})
-                   : status;
-    });
+    return detail::lead(team, window,
+                        [&] { return detail::enter_and_await(window, peer, signal, at_least); });
 }
 
 /* Returns once all puts that a signal would cover now are in the peers' windows. */

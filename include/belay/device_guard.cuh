@@ -98,38 +98,42 @@ __device__ inline belay_status look(belay_device_guard *guard, word now)
 
 /* One thread renews it for all. Reads of one word of the host's are served one after another, so a
  * grid whose blocks each read it would take longer than the lease lasts. */
-static __device__ __noinline__ belay_status await_lease(belay_device_guard *guard)
+static __device__ __noinline__ belay_status await_lease(belay_device_guard *guard,
+                                                        unsigned most_age)
 {
     for (;;) {
         if (must_read_status(guard, clock()))
             return read_status(guard);
         const word lease_start = load(&guard->lease_start);
-        if (clock() - lease_start <= BELAY_LEASE_NANOS)
+        if (clock() - lease_start <= most_age)
             return BELAY_OK;
     }
 }
 
-/* Leave also after an error. The count rises before the clock is read. So once the lease has run
- * out, the host either sees this thread counted, or this thread sees the host's status. */
-__device__ inline belay_status enter(belay_device_guard *guard)
+/* Entering has two halves, so that other work can run while the first is on its way. */
+struct knock {
+    word lease_start;
+    unsigned users;
+};
+
+__device__ inline knock knock_at(belay_device_guard *guard)
 {
-    const word lease_start = load(&guard->lease_start);
-    if (fetch_and_increment(&guard->users) & BELAY_GUARD_CLOSED)
-        return read_status(guard);
-    return clock() - lease_start <= BELAY_LEASE_NANOS ? BELAY_OK : await_lease(guard);
+    return {load(&guard->lease_start), fetch_and_increment(&guard->users)};
 }
 
-/* The same and a fence, which runs while the count is on its way. */
-__device__ inline belay_status enter_and_fence(belay_device_guard *guard)
+/* Leave also after an error. The count rises before the clock is read. So once the lease has run
+ * out, the host either sees this thread counted, or this thread sees the host's status. */
+__device__ inline belay_status enter(belay_device_guard *guard, knock answer,
+                                     unsigned most_age = BELAY_LEASE_NANOS)
 {
-    const word lease_start = load(&guard->lease_start);
-    const unsigned users = fetch_and_increment(&guard->users);
-    fence();
-    const word now = clock();
-    /* The clock's top bit is 0. It keeps the compiler from testing `users` ahead of the fence. */
-    if ((users + (unsigned)(now >> 63)) & BELAY_GUARD_CLOSED)
+    if (answer.users & BELAY_GUARD_CLOSED)
         return read_status(guard);
-    return now - lease_start <= BELAY_LEASE_NANOS ? BELAY_OK : await_lease(guard);
+    return clock() - answer.lease_start <= most_age ? BELAY_OK : await_lease(guard, most_age);
+}
+
+__device__ inline belay_status enter(belay_device_guard *guard)
+{
+    return enter(guard, knock_at(guard));
 }
 
 /* No fence: the host lets accesses that are still on their way land before it frees. */

@@ -156,9 +156,8 @@ struct launch_run {
     const kernel_context &context;
     uint32_t number; /* in thread 0 */
 
-    /* A barrier. False: touch no buffer. A kernel that enters a window before it touches one has
-     * that window's lease, and needs no other. */
-    __device__ bool begin(bool takes_collective_channel, bool enters_windows = false)
+    /* A barrier. False: touch no buffer. */
+    __device__ bool begin(bool takes_collective_channel)
     {
 #if __CUDA_ARCH__ >= 900
         /* The kernel may have been started while the one before it on the stream winds up. */
@@ -173,7 +172,7 @@ struct launch_run {
             uint64_t lease_start = device_wide(state->lease_start).load(relaxed);
             bool gave_up = device_wide(state->gave_up).load(relaxed);
             system_wide(context.page->cells[context.cell].started).store(number, relaxed);
-            ok = (enters_windows ? !gave_up : may_run(context, lease_start, gave_up)) &&
+            ok = may_run(context, lease_start, gave_up) &&
                  (has_channel || await_channel(context, COLLECTIVE_CHANNEL));
         }
         return __syncthreads_and(ok);

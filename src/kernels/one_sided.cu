@@ -20,13 +20,38 @@ __device__ __noinline__ void give_up(const kernel_context &context, belay_status
     await_halt(context, -1);
 }
 
+__device__ inline word take_piece(const kernel_context &context)
+{
+    return atomicAdd(&context.state->cells[context.cell].arrivals, 1);
+}
+
+/* In place of launch_run::begin, since the bus serves a grid's accesses to one word of the host's
+ * one by one. Only the first block says that the launch has started, and none reads the halt word:
+ * each put has the window's lease. Gives the block its first piece, or one past any. */
+__device__ inline word begin_puts(launch_run &run)
+{
+#if __CUDA_ARCH__ >= 900
+    cudaGridDependencySynchronize();
+#endif
+    const kernel_context &context = run.context;
+    word piece = 0;
+    if (threadIdx.x == 0) {
+        run.number = device_wide(context.state->cells[context.cell].runs).load(relaxed) + 1;
+        const bool gave_up = device_wide(context.state->gave_up).load(relaxed);
+        piece = take_piece(context);
+        if (piece == 0)
+            system_wide(context.page->cells[context.cell].started).store(run.number, relaxed);
+        piece = gave_up ? UINT64_MAX : piece;
+    }
+    return belay::block().share(piece);
+}
+
 /* Blocks take the pieces as they come, since SMs differ in speed. */
-__device__ inline void put_pieces(const one_sided_arguments &args)
+__device__ inline void put_pieces(const one_sided_arguments &args, word piece)
 {
     const kernel_context &context = args.header.context;
     const belay::block team;
     const word piece_bytes = args.header.one_sided.piece_bytes;
-    word piece = blockIdx.x;
     word first = 0;
 #pragma unroll 1
     for (uint32_t i = 0; i < args.header.one_sided.count; i++) {
@@ -35,7 +60,7 @@ __device__ inline void put_pieces(const one_sided_arguments &args)
         while (piece < end) {
             word next = 0;
             if (threadIdx.x == 0)
-                next = gridDim.x + atomicAdd(&context.state->cells[context.cell].arrivals, 1);
+                next = take_piece(context);
             const word at = (piece - first) * piece_bytes;
             const belay_status status =
                 belay::put(team, put.window, put.send + at, min(put.count - at, piece_bytes),
@@ -67,8 +92,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS_MAX, PUT_BLOCKS_PER_SM) vo
     const __grid_constant__ one_sided_arguments args)
 {
     launch_run run{args.header.context};
-    if (run.begin(false, true))
-        put_pieces(args);
+    put_pieces(args, begin_puts(run));
     run.end(0, [&] { raise_signals(args); });
 }
 

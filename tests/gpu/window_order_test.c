@@ -167,42 +167,87 @@ TEST_WITHIN(the_receiver_sees_every_sum_while_the_sender_runs, 30)
 /* Two ranks in one process share a launch queue, which neither may fill. */
 #define ROUNDS_QUEUED 8
 
-/* All on the stream: new words, the puts, and a comparison right behind each wait. Rounds take the
- * window's halves in turn; a peer cannot be two rounds ahead. */
-static void exchange(job_rank *self, size_t bytes, uint32_t rounds)
+typedef struct all_to_all {
+    rank_window window;
+    char *source;
+    size_t share;
+    verdict *result;
+} all_to_all;
+
+/* Rounds take the window's halves in turn; a peer cannot be two rounds ahead. */
+static size_t place_of(const all_to_all *a, uint32_t round, int sender)
 {
-    size_t share = bytes / 2;
-    void *stream = self->opts.stream;
-    char *source = NULL;
-    rank_window w = window_open(self, rounds > 1 ? 2 * bytes : bytes, 1);
-    expect_cuda(cudaMalloc((void **)&source, bytes));
-    verdict *result = verdict_new(self);
+    return (round % 2 * 2 + (size_t)sender) * a->share;
+}
+
+static void put_new_words(const all_to_all *a, uint32_t round, int to)
+{
+    const job_rank *self = a->window.self;
+    char *words = a->source + (size_t)to * a->share;
+    uint32_t seed = 4 * round + (uint32_t)(2 * self->rank + to);
+    expect_cuda(launch_fill(words, a->share, seed, self->opts.stream));
+    window_put(&a->window, words, a->share, to, place_of(a, round, self->rank), 0);
+}
+
+static belay_token wait_and_compare(const all_to_all *a, uint32_t round, int from)
+{
+    const job_rank *self = a->window.self;
+    belay_token wait = window_wait(&a->window, from, 0, round + 1);
+    expect_cuda(launch_compare(a->window.base + place_of(a, round, from), a->share,
+                               4 * round + (uint32_t)(2 * from + self->rank), a->result,
+                               self->opts.stream));
+    return wait;
+}
+
+/* All on the stream, with a comparison right behind each wait. The ranks take turns to put only
+ * after their wait, so that the other stands ready when the signal comes. */
+static void exchange_from(job_rank *self, char *source, size_t bytes, uint32_t rounds)
+{
+    all_to_all a = {window_open(self, rounds > 1 ? 2 * bytes : bytes, 1), NULL, bytes / 2,
+                    verdict_new(self)};
     belay_token last_waits[ROUNDS_QUEUED] = {0};
-    uint32_t own = (uint32_t)self->rank;
+    int peer = !self->rank;
+    a.source = source;
     note("an all-to-all of %zu bytes", bytes);
     expect_barrier(self->comm, NULL);
 
     for (uint32_t round = 0; round < rounds; round++) {
-        size_t half = round % 2 * bytes;
+        bool puts_first = (int)(round % 2) == self->rank;
         belay_token *last_wait = &last_waits[round % ROUNDS_QUEUED];
         if (*last_wait)
             expect_ok(*last_wait);
-        for (uint32_t to = 0; to < 2; to++)
-            expect_cuda(launch_fill(source + to * share, share, 4 * round + 2 * own + to, stream));
-        for (uint32_t to = 0; to < 2; to++)
-            window_put(&w, source + to * share, share, (int)to, half + own * share, 0);
-        for (uint32_t turn = 1; turn <= 2; turn++) {
-            uint32_t from = (own + turn) % 2;
-            *last_wait = window_wait(&w, (int)from, 0, round + 1);
-            expect_cuda(launch_compare(w.base + half + from * share, share,
-                                       4 * round + 2 * from + own, result, stream));
-        }
+        if (puts_first)
+            put_new_words(&a, round, peer);
+        wait_and_compare(&a, round, peer);
+        if (!puts_first)
+            put_new_words(&a, round, peer);
+        put_new_words(&a, round, self->rank);
+        *last_wait = wait_and_compare(&a, round, self->rank);
     }
-    expect_clean(self, result);
+    expect_clean(self, a.result);
     expect_barrier(self->comm, NULL);
-    window_close(&w);
+    window_close(&a.window);
+    expect_cuda(cudaFree(a.result));
+}
+
+static void exchange(job_rank *self, size_t bytes, uint32_t rounds)
+{
+    char *source = NULL;
+    expect_cuda(cudaMalloc((void **)&source, bytes));
+    exchange_from(self, source, bytes, rounds);
     expect_cuda(cudaFree(source));
-    expect_cuda(cudaFree(result));
+}
+
+/* A copy within one GPU is over before a signal could get anywhere, and holds the SMs that the
+ * receiver needs to look. One from the host's memory is slow and holds none, as between two GPUs.
+ */
+static void exchange_slowly(job_rank *self, uint32_t rounds)
+{
+    const size_t bytes = 64 * MiB;
+    char *source = NULL;
+    expect_cuda(cudaHostAlloc((void **)&source, bytes, 0));
+    exchange_from(self, source, bytes, rounds);
+    expect_cuda(cudaFreeHost(source));
 }
 
 static void exchange_ten_thousand_times(job_rank *self)
@@ -215,7 +260,7 @@ static void exchange_at_each_size(job_rank *self)
     exchange(self, 128, 30);
     exchange(self, 32 * KiB, 30);
     exchange(self, 2 * MiB, 10);
-    exchange(self, 64 * MiB, 3);
+    exchange_slowly(self, 3);
 }
 
 static void exchange_two_gibibytes(job_rank *self)
@@ -249,6 +294,7 @@ static void exchange_without_turns(job_rank *self)
     exchange(self, 128, 2000);
     exchange(self, 64 * KiB, 1000);
     exchange(self, 8 * MiB, 20);
+    exchange_slowly(self, 6);
 }
 
 TEST_WITHIN(no_signal_is_early_while_the_sender_runs, 40)
