@@ -6,7 +6,7 @@
 
 #define EXIT_CHAOS_FAILED 125
 
-/* What the launcher and the ranks' processes write to the conductor. */
+/* What the launcher and its keeper write to the conductor. */
 typedef struct rank_news {
     enum {
         RANK_STARTED,

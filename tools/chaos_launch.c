@@ -46,9 +46,10 @@ static fault_text rails_of(int host)
     return list;
 }
 
-static bool tell_conductor(rank_news news)
+/* This process holds the other end too, so the write cannot fail. */
+static void tell_conductor(rank_news news)
 {
-    return TEMP_FAILURE_RETRY(write(news_pipe, &news, sizeof news)) == sizeof news;
+    (void)TEMP_FAILURE_RETRY(write(news_pipe, &news, sizeof news));
 }
 
 static bool move_onto_host(int rank)
@@ -133,8 +134,12 @@ int chaos_login(char **words)
 
 static bool before_start(int rank)
 {
-    return (current->is_mpirun ? prepare_mpirun(launcher_pid) : move_onto_host(rank)) &&
-           tell_conductor((rank_news){RANK_STARTED, rank, getpid(), 0});
+    return current->is_mpirun ? prepare_mpirun(launcher_pid) : move_onto_host(rank);
+}
+
+static void after_start(int rank, int pid)
+{
+    tell_conductor((rank_news){RANK_STARTED, rank, pid, 0});
 }
 
 static void after_end(int rank, int pid, int wait_status)
@@ -182,7 +187,7 @@ static int run_program(char **run_flags, char **command)
                                   : (char *[]){"-n", ranks, "--", NULL});
     count = append(words, count, command);
 
-    launcher_hooks = (run_hooks){before_start, after_end};
+    launcher_hooks = (run_hooks){before_start, after_start, after_end};
     optind = 0;
     int status = run_command(count, words);
     free(words);

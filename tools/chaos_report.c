@@ -23,6 +23,17 @@ static fault_text delay_text(const timeline_entry *entry, double time, const cha
     return time ? duration_text("+", time - entry->struck) : words;
 }
 
+/* Until its restore, or the last operation. */
+static double time_in_force(const timeline *history, const timeline_entry *entry)
+{
+    const fault_target *target = &entry->blow.target;
+    for (const timeline_entry *later = entry; later < history->entries + history->count; later++)
+        if (later->blow.kind == FAULT_RESTORE && later->blow.target.hosts & target->hosts &&
+            later->blow.target.rails & target->rails)
+            return later->struck - entry->struck;
+    return history->last_operation - entry->struck;
+}
+
 /* Says why the fault may have proved nothing, and gives whether it did. */
 static bool print_doubt(const timeline *history, const timeline_entry *entry)
 {
@@ -36,6 +47,9 @@ static bool print_doubt(const timeline *history, const timeline_entry *entry)
     else if (is_on_network && idle_for > IDLE_AFTER)
         printf("%11s%s carried no traffic in the %.1f s before this fault\n", "", target.text,
                idle_for);
+    else if (is_on_network && !entry->detected && !entry->met_traffic &&
+             time_in_force(history, entry) > IDLE_AFTER / 2)
+        printf("%11s%s carried no traffic during this fault\n", "", target.text);
     else
         return false;
     return true;

@@ -58,6 +58,18 @@ static bool find_cable(const timeline *self, const char *nic, cable *at)
     return false;
 }
 
+static void note_traffic(timeline *self, double time, cable at)
+{
+    self->last_traffic[at.host][at.rail] = time;
+    for (timeline_entry *entry = NULL; (entry = earlier(self, entry, time));) {
+        if (!has_cable(&entry->blow.target, at))
+            continue;
+        if (entry->blow.kind == FAULT_RESTORE)
+            return;
+        entry->met_traffic = true;
+    }
+}
+
 static void read_rail(timeline *self, double time, const char *kind, char *rest)
 {
     cable ends[2];
@@ -65,8 +77,8 @@ static void read_rail(timeline *self, double time, const char *kind, char *rest)
         !find_cable(self, strsep(&rest, " "), &ends[1]))
         return;
     if (strcmp(kind, "sent") == 0) {
-        for (int i = 0; i < 2; i++)
-            self->last_traffic[ends[i].host][ends[i].rail] = time;
+        note_traffic(self, time, ends[0]);
+        note_traffic(self, time, ends[1]);
         return;
     }
 
@@ -147,6 +159,7 @@ static void read_operation(timeline *self, timeline_process *from, double time)
 {
     double before = from->last_operation;
     from->last_operation = time;
+    self->last_operation = time;
     if (!self->first_operation)
         self->first_operation = time;
     if (from->failed_by)

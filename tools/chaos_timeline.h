@@ -12,6 +12,7 @@ typedef struct timeline_entry {
     double struck;
     bool hit_nobody;     /* its ranks were not running */
     double last_traffic; /* on its cables, before it */
+    bool met_traffic;    /* and while it lasted */
     double detected;
     double resumed;
     double longest_stall;
@@ -31,6 +32,7 @@ typedef struct timeline {
     timeline_entry *entries; /* the caller's, with room for every fault */
     int count;
     double first_operation;
+    double last_operation;
     double longest_calm_stall; /* before the first fault */
     double last_traffic[CLUSTER_HOSTS_MAX][CLUSTER_RAILS_MAX];
     char last_failure[256];

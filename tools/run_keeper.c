@@ -107,6 +107,8 @@ static int start_rank(keeper *self, const keeper_order *order)
 
     self->ranks[local_rank] = pid;
     self->running++;
+    if (launcher_hooks.after_start)
+        launcher_hooks.after_start(run_first_rank(self->plan->asked) + local_rank, pid);
     return 0;
 }
 

@@ -29,6 +29,7 @@ static void starve_rank_1(job_rank *self, operation_kind kind, uint64_t seed)
         job_get(self->job, 1, "fed");
     trial_finish(&t);
     expect_healthy(self);
+    rank_meet(self);
 }
 
 static void be_starved_at_first_use(job_rank *self)

@@ -161,6 +161,12 @@ class Rehearsals(ToolTest):
         self.assertNotIn("host1/rail1 carried no traffic", report)
         self.assertIn("1 of the faults hit nothing that was in use", report)
 
+    def test_it_says_that_a_black_hole_met_no_traffic(self) -> None:
+        # One operation over the network, and then many within the host.
+        script = f"'{STEADY}' 0 && BELAY_RANK=0 BELAY_SIZE=1 '{STEADY}' 1.2"
+        job = self.chaos("--rails 1 --from-first-op --at .4s:blackhole:host1", "sh", "-c", script)
+        self.assertIn("host1 carried no traffic", self.expect(0, job).stdout)
+
     def test_random_faults_are_survived(self) -> None:
         job = self.chaos("--from-first-op --random 5 --every 100ms --seed 3", STEADY, 1)
         self.assertEqual(self.expect(0, job).stdout.count("s  restore host"), 5)
