@@ -116,10 +116,9 @@ __device__ inline belay_status enter_and_raise(const belay_device_window &window
                          (now - answer.lease_start <= BELAY_LEASE_NANOS);
     const bool is_usual =
         is_open & (counters != 0) & is_below(peer, window.size) & is_below(signal, window.signals);
-    if (is_usual) {
-        add_one(reinterpret_cast<word *>(counters) + signal);
+    add_one_if(is_usual, reinterpret_cast<word *>(counters) + signal);
+    if (is_usual)
         return BELAY_OK;
-    }
 
     belay_status status = is_open ? BELAY_OK : enter(guard, answer);
     if (status == BELAY_OK)

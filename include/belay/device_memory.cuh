@@ -131,6 +131,15 @@ __device__ inline void add_one(word *to)
     asm volatile("red.relaxed.sys.global.add.u64 [%0], 1;" ::"l"(to) : "memory");
 }
 
+/* The compiler would put the add of an `if` behind a taken branch. */
+__device__ inline void add_one_if(bool condition, word *to)
+{
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0;"
+                 "  @p red.relaxed.sys.global.add.u64 [%0], 1; }" ::"l"(to),
+                 "r"((unsigned)condition)
+                 : "memory");
+}
+
 /* The compiler shares a plain add among the warp, and so waits for its result on the spot. The
  * limit, which is never reached, keeps this from being one. */
 __device__ inline unsigned fetch_and_increment(unsigned *count)
