@@ -34,8 +34,10 @@ static void try_option(belay_config *config, const char *name, const char *value
 }
 
 /* The checksum keeps out accidents, not a fuzzer that knows it. */
-static void try_id(belay_config *config, input *script)
+static void try_id(input *script)
 {
+    /* On a config of its own: with an id, `root` reads as a description. */
+    belay_config *config = belay_config_new();
     belay_unique_id id;
     input_take(script, &id, sizeof id);
     secret_key hash = digest_key(id.bytes + ID_CHECK_BYTES, sizeof id - ID_CHECK_BYTES);
@@ -43,6 +45,7 @@ static void try_id(belay_config *config, input *script)
     if (is_sealed)
         memcpy(id.bytes, hash.bytes, ID_CHECK_BYTES);
     promise(belay_config_set_unique_id(config, &id) == BELAY_OK || !is_sealed);
+    belay_config_free(config);
 }
 
 /* As a joiner reads the members' file. */
@@ -75,7 +78,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         char *name = input_text(&script);
         char *value = input_text(&script);
         if (strcmp(name, "id") == 0)
-            try_id(config, &script);
+            try_id(&script);
         else if (strcmp(name, "members") == 0)
             try_members(value);
         else if (is_variable(name) && variable_count + 1 < count_of(variables))

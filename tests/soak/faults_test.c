@@ -11,6 +11,8 @@
 #define ERA_FAULTS 200
 /* A handle and its failure record are kept for ever, and so are the errors of tokens. */
 #define BYTES_PER_COMMUNICATOR 2048
+/* Each can keep two pages of the heap from being given back. */
+#define RESIDENT_PER_COMMUNICATOR 8192
 #define HEAP_SLACK (256 * (long)KiB)
 /* The C library keeps threads' stacks and heaps for their next use. */
 #define MAPPINGS_SLACK 48
@@ -50,8 +52,8 @@ static void expect_flat(const director *boss, const footprint *first, const foot
     expect(last->heap_bytes <=
            first->heap_bytes + HEAP_SLACK + communicators * BYTES_PER_COMMUNICATOR);
     long slack_mib = signal_pages + (plan->on_gpu ? RESIDENT_SLACK_MIB_CUDA : RESIDENT_SLACK_MIB);
-    expect(last->resident_bytes <=
-           first->resident_bytes + slack_mib * (long)MiB + communicators * BYTES_PER_COMMUNICATOR);
+    expect(last->resident_bytes <= first->resident_bytes + slack_mib * (long)MiB +
+                                       communicators * RESIDENT_PER_COMMUNICATOR);
 #endif
 }
 
