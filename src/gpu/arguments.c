@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
+#include "gpu/device_window.h"
 #include "util/dtype.h"
 #include "util/refusal.h"
 
@@ -120,13 +121,19 @@ static collective_work describe(const posted_op *op)
                              .scalar = op->scalar,
                              .device_scalar = op->device_scalar,
                              .segment_bytes = op->signature.count * element,
-                             .element_bytes = (uint16_t)element};
+                             .element_bytes = (uint8_t)element};
 }
 
 static bool has_segments(const op_signature *signature)
 {
     return signature->kind != OP_ALLREDUCE && signature->kind != OP_REDUCE &&
            signature->kind != OP_BROADCAST;
+}
+
+static uint64_t starts_of(const collective_work *work)
+{
+    return (uintptr_t)work->send | (uintptr_t)work->recv |
+           (has_segments(&work->signature) ? work->segment_bytes : 0);
 }
 
 static belay_status add_schedule(writer *out, const posted_op *op, collective_work *work,
@@ -137,8 +144,7 @@ static belay_status add_schedule(writer *out, const posted_op *op, collective_wo
         return status;
     work->program = add_program(out, &op->signature, *steps);
 
-    uint64_t starts = (uintptr_t)op->send | (uintptr_t)op->recv |
-                      (has_segments(&op->signature) ? work->segment_bytes : 0);
+    uint64_t starts = starts_of(work);
     size_t extents = op->extents ? 2 * (size_t)out->planner->geometry.size : 0;
     for (size_t i = 0; i < extents; i++) {
         starts |= op->extents[i].offset;
@@ -157,12 +163,28 @@ static void widen(grid *shape, grid needed)
     shape->threads = needed.threads > shape->threads ? needed.threads : shape->threads;
 }
 
+static void find_windows(const window_paths *paths, collective_work *work)
+{
+    if (!paths || work->signature.kind != OP_ALLREDUCE || !work->is_aligned)
+        return;
+    work->windows[0] = device_window_around(paths, work->send, work->segment_bytes);
+    work->windows[1] = device_window_around(paths, work->recv, work->segment_bytes);
+    work->is_in_windows = work->windows[0] && work->windows[1];
+}
+
 static belay_status add_collective(writer *out, const posted_op *op, grid *shape)
 {
     const geometry *geometry = &out->planner->geometry;
     launch_header *header = out->header;
     collective_work *work = &arguments_collectives(header)[header->collective_count++];
     *work = describe(op);
+    if (geometry_plan_flat(geometry, work)) {
+        work->is_aligned = starts_of(work) % ALIGNMENT == 0;
+        find_windows(out->planner->window_paths, work);
+        widen(shape, geometry_lane_grid(geometry, work->lanes));
+        return BELAY_OK;
+    }
+
     work->packets = geometry_plan_packets(geometry, header->context.rank, &op->signature);
     if (work->packets.mode != PACKETS_NONE) {
         header->packet_rounds += packet_rounds_of(work);

@@ -265,5 +265,24 @@ belay_status gpu_window_map(window *self, const int (*fds)[GPU_WINDOW_FDS])
     view->opaque[BELAY_OPAQUE_GUARD] = own->guard;
     view->opaque[BELAY_OPAQUE_COUNTERS] = own->own_counters;
     view->opaque[BELAY_OPAQUE_TIMEOUT] = NANOS_NEVER;
+    if (status == BELAY_OK && own->paths->data_is_direct) {
+        size_t slot = self->id % BELAY_MAX_WINDOWS;
+        atomic_store(&own->paths->direct[slot], self->handle);
+        if (slot >= atomic_load(&own->paths->direct_end))
+            atomic_store(&own->paths->direct_end, slot + 1);
+    }
     return status;
+}
+
+/* Handles are never freed, and a kernel finds out from the guard if the window goes meanwhile. */
+belay_device_guard *device_window_around(const window_paths *paths, const void *memory,
+                                         size_t bytes)
+{
+    for (size_t slot = 0, end = atomic_load(&paths->direct_end); slot < end; slot++) {
+        const belay_window *each = atomic_load(&paths->direct[slot]);
+        if (each && atomic_load(&each->state) == WINDOW_READY &&
+            window_holds(each->view.bytes, (uintptr_t)memory - (uintptr_t)each->view.base, bytes))
+            return device_pointer(each->view.opaque[BELAY_OPAQUE_GUARD]);
+    }
+    return NULL;
 }

@@ -27,6 +27,8 @@
 /* An allreduce that would send more than this in one round takes two. */
 #define ONE_ROUND_BUDGET (512 * KIB)
 #define TILES_PER_BLOCK 4
+/* Flat collectives take over once the largest buffer has this much. */
+#define FLAT_FROM_BYTES (4 * MIB)
 
 /* A lane is given no less, unless the operation is smaller. */
 #define PIECE_MIN (8 * KIB)
@@ -104,6 +106,9 @@ geometry geometry_make(int size, uint32_t blocks, bool has_copy_engine)
     at += size > 1 ? 2 * ranks * made.packet_capacity * PACKET_BYTES : 0;
 
     size_t lanes = (size_t)blocks * LANES_PER_BLOCK;
+    made.flat_offset = (uint32_t)at;
+    at += size > 1 && size <= FLAT_RANKS_MAX ? lanes * FLAT_LANE_BYTES : 0;
+
     size_t budget = COLLECTIVE_BUDGET / peers_of(size);
     size_t slot = slot_within(budget, lanes, size > 2 ? SHARED_SLOT_BYTES : SLOT_BYTES);
     map->direct[MAILBOX_COLLECTIVE] = shape_of(lanes, slot, at);
@@ -220,6 +225,33 @@ static uint32_t cut(size_t bytes, size_t lanes, size_t least, size_t most)
     size_t piece = larger(round_up(divide_up(bytes, lanes), WARP_BYTES), least);
     piece = smaller(piece, round_up(larger(bytes, 1), VECTOR));
     return (uint32_t)smaller(piece, most / VECTOR * VECTOR);
+}
+
+static bool is_tuned(const op_signature *signature)
+{
+#define TUNED(name, type, op) || (signature->dtype == (type) && signature->redop == (op))
+    return false TUNED_REDUCTIONS(TUNED);
+#undef TUNED
+}
+
+bool geometry_plan_flat(const geometry *geometry, collective_work *work)
+{
+    const op_signature *signature = &work->signature;
+    size_t ranks = (size_t)geometry->size;
+    bool is_allreduce = signature->kind == OP_ALLREDUCE;
+    bool has_form = signature->kind == OP_ALLGATHER ||
+                    ((is_allreduce || signature->kind == OP_REDUCE_SCATTER) && is_tuned(signature));
+    /* Where packets may split, the GPUs are on PCIe, which also reads badly. */
+    if (!has_form || geometry->has_proxy || geometry->splits_packets || ranks == 1 ||
+        ranks > FLAT_RANKS_MAX ||
+        work->segment_bytes * (is_allreduce ? 1 : ranks) < FLAT_FROM_BYTES)
+        return false;
+
+    work->is_flat = true;
+    work->piece_bytes = (uint32_t)power_of_two_within(FLAT_ROUND_BYTES / ranks);
+    size_t rounds = divide_up(work->segment_bytes, work->piece_bytes * (is_allreduce ? ranks : 1));
+    work->lanes = (uint16_t)smaller(rounds, (size_t)geometry->blocks * LANES_PER_BLOCK);
+    return true;
 }
 
 void geometry_cut_for_lanes(const geometry *geometry, const schedule *steps, collective_work *work)

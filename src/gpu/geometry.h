@@ -12,6 +12,7 @@ typedef struct geometry {
     bool splits_packets; /* might a link between two of the GPUs tear 16 bytes? */
     uint32_t packets_offset;
     uint32_t packet_capacity;
+    uint32_t flat_offset;
     mailbox_map mailboxes; /* but for `proxied` and `proxy_memory` */
     uint32_t copy_slots_offset;
     uint32_t copy_slot_bytes; /* 0 without the copy engine */
@@ -29,6 +30,9 @@ typedef struct grid {
     uint32_t blocks;
     uint32_t threads;
 } grid;
+
+/* Is the collective one for flat.cuh? If so, it sets is_flat, piece_bytes and lanes. */
+bool geometry_plan_flat(const geometry *geometry, collective_work *work);
 
 /* The mode is PACKETS_NONE if the collective is too large for packets, or has no direct form. */
 packet_plan geometry_plan_packets(const geometry *geometry, int rank,

@@ -261,8 +261,9 @@ static kernel_context context_of(const gpu *gpu)
                             .staging_stride = geometry->staging_bytes,
                             .packets_offset = geometry->packets_offset,
                             .packet_capacity = geometry->packet_capacity,
-                            .rank = (int16_t)gpu->plan.rank,
-                            .size = (int16_t)geometry->size,
+                            .flat_offset = geometry->flat_offset,
+                            .rank = (int8_t)gpu->plan.rank,
+                            .size = (int8_t)geometry->size,
                             .holds = gpu->plan.hold_on_failure};
 }
 

@@ -9,6 +9,7 @@
     extern const char name##_image[] __attribute__((visibility("hidden")))
 
 IMAGE(kernels);
+IMAGE(flat);
 IMAGE(one_sided);
 
 typedef struct named_kernel {
@@ -41,8 +42,16 @@ CUresult kernel_set_load(kernel_set *kernels, int compute_major)
 #undef TUNED
     };
 
+    const named_kernel flat[] = {{"flat_copy", &kernels->copying.flat},
+#define TUNED(name, dtype, redop) {"flat_" #name, &kernels->reducing[dtype][redop].flat},
+                                 TUNED_REDUCTIONS(TUNED)
+#undef TUNED
+    };
+
     kernels->can_overlap = compute_major >= 9;
     CUresult result = load_image(kernels_image, entries, count_of(entries));
+    if (result == CUDA_SUCCESS)
+        result = load_image(flat_image, flat, count_of(flat));
     return result == CUDA_SUCCESS ? load_image(one_sided_image, one_sided, count_of(one_sided))
                                   : result;
 }
@@ -76,9 +85,10 @@ CUresult kernel_set_launch(const kernel_set *kernels, const launch_header *heade
         const single_kernels *own = signature_has_redop(signature)
                                         ? &kernels->reducing[signature->dtype][signature->redop]
                                         : &kernels->copying;
-        if (work->packets.mode != PACKETS_NONE && own->packets) {
-            packet_arguments arguments = {header->context, *work};
-            return launch(own->packets, shape, &arguments, sizeof arguments, 0, stream, overlaps);
+        CUfunction single = work->is_flat ? own->flat : own->packets;
+        if (single && (work->is_flat || work->packets.mode != PACKETS_NONE)) {
+            single_arguments arguments = {header->context, *work};
+            return launch(single, shape, &arguments, sizeof arguments, 0, stream, overlaps);
         }
         kernel = own->lanes;
     }

@@ -8,6 +8,7 @@
 /* For a launch of one collective. */
 typedef struct single_kernels {
     CUfunction packets;
+    CUfunction flat;
     CUfunction lanes;
 } single_kernels;
 

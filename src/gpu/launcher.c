@@ -202,10 +202,10 @@ static CUresult launch_part(launcher *launcher, const batch_part *part, const st
         result = copy_engine_enqueue(launcher->copier, part->header, run, stream->handle, is_given);
     else if (result == CUDA_SUCCESS && header->one_sided.count)
         result = one_sided_enqueue(&launcher->tracker->device->kernels, part->header, part->shape,
-                                   run, stream->handle, !stream->capture, is_given);
+                                   run, stream->handle, is_given);
     else if (result == CUDA_SUCCESS)
         result = kernel_set_launch(&launcher->tracker->device->kernels, header, part->shape,
-                                   stream->handle, !stream->capture);
+                                   stream->handle, true);
     *is_given |= result == CUDA_SUCCESS;
 
     for (int i = 0; i < channels && result == CUDA_SUCCESS; i++)

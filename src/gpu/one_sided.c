@@ -106,12 +106,12 @@ static CUresult enqueue_stream_work(launch_header *header, uint32_t run, CUstrea
 }
 
 CUresult one_sided_enqueue(const kernel_set *kernels, launch_header *header, grid shape,
-                           uint32_t run, CUstream stream, bool overlaps, bool *will_finish)
+                           uint32_t run, CUstream stream, bool *will_finish)
 {
     bool uses_stream = header->one_sided.uses_stream;
     CUresult first = uses_stream ? enqueue_stream_work(header, run, stream) : CUDA_SUCCESS;
     /* Also after an error: what is on the stream already must be followed to its end. */
-    CUresult result = kernel_set_launch(kernels, header, shape, stream, overlaps && !uses_stream);
+    CUresult result = kernel_set_launch(kernels, header, shape, stream, !uses_stream);
     *will_finish = result == CUDA_SUCCESS;
     return first == CUDA_SUCCESS ? result : first;
 }

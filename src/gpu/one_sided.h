@@ -15,4 +15,4 @@ size_t one_sided_plan(const planner *planner, const copy_engine *copier, launch 
                       launch_header *header, grid *shape);
 /* Even after an error, *will_finish says whether the stream is going to store `done`. */
 CUresult one_sided_enqueue(const kernel_set *kernels, launch_header *header, grid shape,
-                           uint32_t run, CUstream stream, bool overlaps, bool *will_finish);
+                           uint32_t run, CUstream stream, bool *will_finish);

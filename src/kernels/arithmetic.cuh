@@ -146,6 +146,15 @@ template <belay_dtype Type, int Op> struct accumulator {
             add_as<BELAY_SUM>(other);
     }
 
+    /* One rank's input after another. */
+    __device__ void take(reduction rule, bool is_first, uint4 bits)
+    {
+        if (is_first)
+            *this = of_input(rule, bits);
+        else
+            add(rule, of_input(rule, bits));
+    }
+
     __device__ static wide dividend(reduction rule, wide sum)
     {
         if constexpr (is_float)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/copy_engine.cuh"
+#include "kernels/flat.cuh"
 #include "kernels/lanes.cuh"
 #include "kernels/packets.cuh"
 
@@ -16,6 +17,11 @@ __device__ __noinline__ void run_any_packets(uint32_t work_offset, uint32_t numb
 __device__ __noinline__ void run_schedule_apart(uint32_t work_offset, uint32_t lane)
 {
     run_schedule<any_total>(work_offset, lane);
+}
+
+__device__ __noinline__ void run_flat_apart(uint32_t work_offset, uint32_t lane)
+{
+    run_flat<any_total>(header().context, *argument_at<collective_work>(work_offset), lane);
 }
 
 /* A collective may read what the one before wrote, and must not start if that gave up. */
@@ -50,7 +56,7 @@ __device__ inline void run_collectives()
             run_any_packets(offset, rounds + 1);
             rounds += packet_rounds_of(&work);
         } else if (lane < work.lanes) {
-            run_schedule_apart(offset, lane);
+            work.is_flat ? run_flat_apart(offset, lane) : run_schedule_apart(offset, lane);
         }
     }
 }

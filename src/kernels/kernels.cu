@@ -6,7 +6,7 @@
 using few_arguments = launch_arguments<ARGUMENTS_FEW>;
 
 #define SINGLE_KERNELS(name, reduce, ...)                                                          \
-    KERNEL packets_##name(const __grid_constant__ packet_arguments args)                           \
+    KERNEL packets_##name(const __grid_constant__ single_arguments args)                           \
     {                                                                                              \
         run_packets(args, [](auto &...all) { return reduce; });                                    \
     }                                                                                              \

@@ -115,6 +115,28 @@ typedef struct lane_counters {
     uint32_t received;
 } lane_counters;
 
+/* ---- Flat collectives; see flat.cuh ----
+ *
+ * For each lane a rank has a note from each rank, and then two halves with a slot for each. */
+#define FLAT_RANKS_MAX 8
+#define FLAT_ROUND_BYTES 32768
+#define FLAT_NO_WINDOW UINT64_MAX
+
+/* Of an operation's first step: where the sender's input and output are, if in windows. */
+typedef struct flat_label {
+    op_signature signature;
+    uint64_t windows[2];
+    uint64_t offsets[2];
+} flat_label;
+
+typedef struct flat_note {
+    uint32_t step; /* how many the sender has ended; released after its slots and label */
+    flat_label labels[2];
+} __attribute__((aligned(128))) flat_note;
+
+#define FLAT_NOTES_BYTES (FLAT_RANKS_MAX * sizeof(flat_note))
+#define FLAT_LANE_BYTES (FLAT_NOTES_BYTES + 2 * (size_t)FLAT_ROUND_BYTES)
+
 /* The start of a rank's staging memory, which only its own kernels use. */
 typedef struct kernel_state {
     uint64_t lease_start; /* on the GPU's clock */
@@ -123,6 +145,7 @@ typedef struct kernel_state {
     uint64_t polled_at; /* keeps all but one of the waiting threads off the host's memory */
     uint32_t mismatch_claimed;
     uint32_t owners[CHANNELS_MAX]; /* 1 + the cell of the launch that runs on it; or 0 */
+    uint32_t flat_steps[LANES_MAX];
     device_cell cells[CELLS_MAX];
     lane_counters counters[MAILBOX_KINDS][KERNEL_RANKS_MAX][LANES_MAX];
 } kernel_state;

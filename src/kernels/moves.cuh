@@ -42,8 +42,8 @@ __device__ inline lane_places &places()
 }
 
 /* ---- Whole, aligned vectors, with as many loads in flight as the registers allow ----
- * The user's buffers pass through once, and are marked so. That keeps the slots in the L2 cache,
- * where they cost no trip to memory. */
+ * Whatever is read, and the user's output, is marked as not needed again. That keeps the unread
+ * slots in the L2 cache, where they cost no trip to memory. */
 
 constexpr uint32_t lane_stride = LANE_THREADS * vector_bytes;
 
@@ -53,28 +53,25 @@ template <int Unroll, bool IsWhole> struct batch {
 
     uint4 vectors[Unroll] = {};
 
-    __device__ void load(const char *from, bool is_users, uint32_t at, uint32_t end)
+    template <bool IsLastUse = true>
+    __device__ void load(const char *from, uint32_t at, uint32_t end)
     {
         const uint4 *first = reinterpret_cast<const uint4 *>(from + at);
-        if (IsWhole && is_users) {
 #pragma unroll
-            for (int i = 0; i < Unroll; i++)
-                vectors[i] = __ldcs(first + i * LANE_THREADS);
-        } else {
-#pragma unroll
-            for (int i = 0; i < Unroll; i++)
-                if (IsWhole || at + i * lane_stride < end)
-                    vectors[i] = __ldcg(first + i * LANE_THREADS);
-        }
+        for (int i = 0; i < Unroll; i++)
+            if (IsWhole || at + i * lane_stride < end)
+                vectors[i] =
+                    IsLastUse ? __ldcs(first + i * LANE_THREADS) : __ldcg(first + i * LANE_THREADS);
     }
 
     __device__ void store(char *to, bool is_users, uint32_t at, uint32_t end) const
     {
         uint4 *first = reinterpret_cast<uint4 *>(to + at);
-        if (IsWhole && is_users) {
+        if (is_users) {
 #pragma unroll
             for (int i = 0; i < Unroll; i++)
-                __stcs(first + i * LANE_THREADS, vectors[i]);
+                if (IsWhole || at + i * lane_stride < end)
+                    __stcs(first + i * LANE_THREADS, vectors[i]);
         } else {
 #pragma unroll
             for (int i = 0; i < Unroll; i++)
@@ -85,12 +82,12 @@ template <int Unroll, bool IsWhole> struct batch {
 };
 
 constexpr int copy_unroll = 16;
-constexpr int remainder_unroll = 4;
 
 /* Calls run(batch, at) until this thread's vectors from `begin` to `end` are done. */
 template <int Unroll, class Run>
 __device__ inline void each_batch(uint32_t begin, uint32_t end, Run run)
 {
+    constexpr int remainder_unroll = Unroll == copy_unroll ? Unroll / 2 : 4;
     const uint32_t own = lane_thread() * vector_bytes;
 #pragma unroll 1
     for (; begin + Unroll * lane_stride <= end; begin += Unroll * lane_stride)
@@ -123,7 +120,7 @@ __device__ inline void copy_piece(const char *from, char *to, bool is_send, uint
     const bool is_aligned = (uintptr_t(from) | uintptr_t(to)) % vector_bytes == 0;
     const uint32_t whole = is_aligned ? bytes / vector_bytes * vector_bytes : 0;
     each_batch<copy_unroll>(0, whole, [&](auto data, uint32_t at) {
-        data.load(from, is_send, at, whole);
+        data.load(from, at, whole);
         data.store(to, !is_send, at, whole);
     });
     if (whole < bytes)
@@ -190,7 +187,7 @@ struct bound_move {
 
     template <class Batch> __device__ void load(uint32_t index, uint32_t at, Batch &data) const
     {
-        data.load(address(port(index), true), is_users(port(index)), at, end);
+        data.load(address(port(index), true), at, end);
     }
 
     template <class Batch> __device__ void store(uint32_t at, const Batch &data) const

@@ -422,7 +422,7 @@ __device__ inline void exchange_packets(const packet_round &first, Reduce reduce
 
 /* A kernel for one collective, with no more code than it needs. */
 template <class Reduce>
-__device__ inline void run_packets(const packet_arguments &args, Reduce reduce)
+__device__ inline void run_packets(const single_arguments &args, Reduce reduce)
 {
     const kernel_context &context = args.context;
     auto rounds = device_wide(context.state->packet_round);

@@ -4,6 +4,8 @@
  * start with a launch_header, from which offsets lead to the parts of variable size. */
 #pragma once
 
+#include <belay/device_layout.h>
+
 #include "coll/schedule.h"
 #include "kernels/layout.h"
 
@@ -19,10 +21,11 @@ typedef struct kernel_context {
     uint32_t staging_stride;
     uint32_t packets_offset;
     uint32_t packet_capacity;
+    uint32_t flat_offset;
     uint32_t cell;
-    int16_t rank;
-    int16_t size;
-    uint32_t holds; /* on_failure=hold */
+    int8_t rank;
+    int8_t size;
+    uint8_t holds; /* on_failure=hold */
 } kernel_context;
 
 typedef struct mailbox_map {
@@ -74,8 +77,13 @@ typedef struct collective_work {
     op_signature signature;
     const char *send;
     char *recv;
-    uint64_t scalar;
-    const void *device_scalar;
+    union {
+        struct {
+            uint64_t scalar;
+            const void *device_scalar;
+        };
+        belay_device_guard *windows[2]; /* of send and recv, if is_in_windows */
+    };
     packet_plan packets;
 
     /* Without packets: */
@@ -84,8 +92,10 @@ typedef struct collective_work {
     uint16_t lanes;
     uint16_t extents; /* the offset of an alltoallv's: send's, then recv's */
     kernel_program program;
-    uint16_t element_bytes;
-    uint16_t is_aligned; /* does every segment start at a multiple of 16? */
+    uint8_t element_bytes;
+    uint8_t is_flat; /* it has no program */
+    uint8_t is_in_windows;
+    uint8_t is_aligned; /* does every segment start at a multiple of 16? */
 } collective_work;
 
 typedef struct transfer_work {
@@ -154,11 +164,11 @@ typedef struct launch_header {
     one_sided_launch one_sided;
 } __attribute__((aligned(16))) launch_header;
 
-/* For the short kernels that run one collective in packets. */
-typedef struct packet_arguments {
+/* For the short kernels that run one collective, in packets or flat. */
+typedef struct single_arguments {
     kernel_context context;
     collective_work work;
-} packet_arguments;
+} single_arguments;
 
 typedef struct finish_arguments {
     kernel_context context;

@@ -248,10 +248,20 @@ static collective_work expect_collective_fits(planner *own, const posted_op *op)
         return *work;
 
     const mailbox_shape *mailbox = &made->mailboxes.direct[MAILBOX_COLLECTIVE];
-    expect_cells_fit(own, mailbox->slot_bytes, made->mailboxes.scratch_bytes);
     expect(work->lanes >= 1 && work->lanes <= mailbox->lanes);
     expect(shape.threads % LANE_THREADS == 0 &&
            shape.threads / LANE_THREADS * shape.blocks >= work->lanes);
+    if (work->is_flat) {
+        /* The kernels know a piece's size from the group's. */
+        expect_equal(work->piece_bytes, FLAT_ROUND_BYTES / (made->size <= 2   ? 2
+                                                            : made->size <= 4 ? 4
+                                                                              : 8));
+        expect(made->size <= FLAT_RANKS_MAX && !made->has_proxy && !made->splits_packets);
+        expect(made->flat_offset + work->lanes * FLAT_LANE_BYTES <= mailbox->offset);
+        return *work;
+    }
+
+    expect_cells_fit(own, mailbox->slot_bytes, made->mailboxes.scratch_bytes);
     /* Piece j is in lane j % lanes: so a rank with fewer lanes must have no second round. */
     expect(work->lanes == mailbox->lanes ||
            (uint64_t)work->lanes * work->piece_bytes * work->program.parts >= work->segment_bytes);
