@@ -138,12 +138,22 @@ __device__ inline void free_channel(const kernel_context &context, int channel)
     device_wide(context.state->owners[channel]).store(0, relaxed);
 }
 
+/* Reads of the host's memory take turns, at a microsecond each, so the first block reads for all.
+ */
+__device__ __noinline__ bool renew_lease(const kernel_context &context)
+{
+    if (blockIdx.x == 0)
+        return !read_halt_word(context.state, context.page, gpu_clock());
+    return await(context, -1, [&] {
+        const uint64_t lease_start = device_wide(context.state->lease_start).load(relaxed);
+        return gpu_clock() - lease_start <= HALT_LEASE_NANOS;
+    });
+}
+
 /* One thread of the block calls it, once `started` is on its way. See HALT_LEASE_NANOS. */
 __device__ inline bool may_run(const kernel_context &context, uint64_t lease_start, bool gave_up)
 {
-    uint64_t now = gpu_clock();
-    return !gave_up && (now - lease_start <= HALT_LEASE_NANOS ||
-                        !read_halt_word(context.state, context.page, now));
+    return !gave_up && (gpu_clock() - lease_start <= HALT_LEASE_NANOS || renew_lease(context));
 }
 
 __device__ __noinline__ bool await_channel(const kernel_context &context, int channel)
