@@ -248,8 +248,8 @@ bool geometry_plan_flat(const geometry *geometry, collective_work *work)
         return false;
 
     work->is_flat = true;
-    work->piece_bytes = (uint32_t)power_of_two_within(FLAT_ROUND_BYTES / ranks);
-    size_t rounds = divide_up(work->segment_bytes, work->piece_bytes * (is_allreduce ? ranks : 1));
+    work->piece_bytes = (uint32_t)power_of_two_within(FLAT_ROUND_BYTES / (ranks > 2 ? ranks : 1));
+    size_t rounds = divide_up(work->segment_bytes, flat_round_bytes(work, geometry->size));
     work->lanes = (uint16_t)smaller(rounds, (size_t)geometry->blocks * LANES_PER_BLOCK);
     return true;
 }

@@ -42,18 +42,25 @@ template <int Ranks, class Total> __device__ inline bool window_rounds(flat_lane
 
 template <int Ranks, class Total> __device__ inline bool reduce_rounds(flat_lane &self)
 {
+    constexpr bool is_pair = Ranks == 2 && !cuda::std::is_same_v<Total, any_total>;
 #pragma unroll 1
     for (; has_round<Ranks>(self) && !self.is_in_windows; self.position += self.stride()) {
         const bool may_take_offers = self.offers && !self.has_met;
-        copy_for_peers<Ranks, true>(self);
-        if (!self.meet(!self.is_allreduce()))
+        pair_round pair;
+        if constexpr (is_pair)
+            pair.send(self);
+        else
+            copy_for_peers<Ranks, true>(self);
+        if (!self.meet(!self.shares()))
             return false;
-        self.is_in_windows = may_take_offers && take_offers(self);
-        if (self.is_in_windows)
+        if (may_take_offers && take_offers(self))
             break;
 
-        reduce_own<Ranks, Total, false>(self);
-        if (!self.is_allreduce())
+        if constexpr (is_pair)
+            pair.reduce<Total>(self);
+        else
+            reduce_own<Ranks, Total, false>(self);
+        if (Ranks == 2 || !self.shares())
             continue;
         if (!self.meet(true))
             return false;
@@ -91,12 +98,13 @@ __device__ inline void run_flat(const kernel_context &context, const collective_
 {
     auto steps = device_wide(context.state->flat_steps[lane]);
     const bool is_allreduce = work.signature.kind == OP_ALLREDUCE;
-    const uint32_t round_bytes = work.piece_bytes * (is_allreduce ? context.size : 1);
+    const uint32_t round_bytes = flat_round_bytes(&work, context.size);
     flat_lane self{context,
                    work,
                    round_bytes,
+                   work.piece_bytes,
                    context.staging + context.flat_offset + lane * FLAT_LANE_BYTES,
-                   is_allreduce ? work.piece_bytes : work.segment_bytes,
+                   is_allreduce ? work.piece_bytes % round_bytes : work.segment_bytes,
                    lane * round_bytes,
                    steps.load(relaxed)};
     self.offers = enter_windows(work);

@@ -14,6 +14,7 @@ struct flat_lane {
     const kernel_context &context;
     const collective_work &work;
     uint32_t round_bytes;
+    uint32_t piece_bytes;
     char *areas;          /* this lane's at rank 0 */
     uint64_t rank_stride; /* from one rank's piece to the next, in a buffer that has them all */
     uint64_t position;    /* of this round: the offset of the first piece */
@@ -32,6 +33,13 @@ struct flat_lane {
         return work.signature.kind == OP_ALLREDUCE;
     }
 
+    /* Does a round have a second step, which hands the reduced pieces out? Two ranks both reduce
+     * all of it instead: that moves the same bytes, with half the meetings. */
+    __device__ bool shares() const
+    {
+        return is_allreduce() && context.size > 2;
+    }
+
     __device__ bool is_peer(uint32_t rank) const
     {
         return rank < uint32_t(context.size) && rank != uint32_t(context.rank);
@@ -47,12 +55,12 @@ struct flat_lane {
         return reinterpret_cast<flat_note *>(area(owner))[sender];
     }
 
-    /* The one that this step writes, or reads. */
+    /* The one that this step writes, or reads. Between two ranks, it is the whole half. */
     __device__ char *slot(uint32_t owner, uint32_t sender, bool is_written) const
     {
         return area(owner) +
                (uint32_t(FLAT_NOTES_BYTES) + (step + !is_written) % 2 * FLAT_ROUND_BYTES +
-                sender * work.piece_bytes);
+                sender * piece_bytes % FLAT_ROUND_BYTES);
     }
 
     __device__ uint64_t offset(uint32_t rank) const
@@ -63,7 +71,7 @@ struct flat_lane {
     __device__ uint32_t length(uint32_t rank) const
     {
         return piece_length(work.segment_bytes, is_allreduce() ? offset(rank) : position,
-                            work.piece_bytes);
+                            piece_bytes);
     }
 
     __device__ const flat_label &label_from(uint32_t peer) const
@@ -88,7 +96,7 @@ struct flat_lane {
         else if (job == 2 && rank == 0)
             ok = !is_halted(context, -1, 0);
         else if (job == 3 && ends_round &&
-                 rank < (work.signature.kind == OP_ALLGATHER ? 1 : context.size))
+                 rank < (work.signature.kind == OP_ALLGATHER || !rank_stride ? 1 : context.size))
             prefetch_piece(rank);
         has_met = true;
         return lane_agrees(ok);

@@ -10,7 +10,8 @@
 
 constexpr int any_length = 1;
 
-template <int Ranks> using full_piece = batch<FLAT_ROUND_BYTES / Ranks / lane_stride, true>;
+template <int Ranks> using round_share = batch<FLAT_ROUND_BYTES / Ranks / lane_stride, true>;
+template <int Ranks> using full_piece = round_share<Ranks == 2 ? 1 : Ranks>;
 using partial_piece = batch<4, false>;
 
 __device__ inline uint32_t own_vector()
@@ -96,7 +97,7 @@ struct flat_ports {
 
     __device__ uint32_t destinations() const
     {
-        return is_in_windows ? lane.context.size : 1 + lane.is_allreduce();
+        return is_in_windows ? lane.context.size : 1 + lane.shares();
     }
 
     __device__ char *to(uint32_t index) const
@@ -153,7 +154,7 @@ __device__ inline void reduce_full(const flat_lane &self)
     const flat_ports ports{self, IsInWindows};
     const reduction rule = reduction_of(self.work.signature, self.context.size);
     auto is_there = [&](int rank) { return rank <= Ranks / 2 || rank < rule.ranks; };
-    full_piece<Ranks> pieces[Ranks];
+    round_share<Ranks> pieces[Ranks];
 #pragma unroll
     for (int rank = 0; rank < Ranks; rank++)
         if (is_there(rank))
@@ -172,6 +173,42 @@ __device__ inline void reduce_full(const flat_lane &self)
         if (IsInWindows ? is_there(index) : index < ports.destinations())
             pieces[0].store(ports.to(index), !IsInWindows && index == 0, own_vector(), 0);
 }
+
+/* A full round of two ranks. This rank's piece waits in registers while they meet. A sum of two
+ * has the same bits in either order. */
+struct pair_round {
+    full_piece<2> own;
+
+    __device__ void send(const flat_lane &self)
+    {
+        const uint32_t rank = self.context.rank;
+        own.load(self.work.send + self.offset(1 - rank), own_vector(), 0);
+        own.store(self.slot(1 - rank, rank, true), false, own_vector(), 0);
+        if (!self.is_allreduce())
+            own.load(self.work.send + self.offset(rank), own_vector(), 0);
+    }
+
+    template <class Total> __device__ void reduce(const flat_lane &self) const
+    {
+        const flat_ports ports{self, false};
+        const reduction rule = reduction_of(self.work.signature, 2);
+        const bool is_first = self.context.rank == 0;
+        round_share<2> theirs;
+#pragma unroll
+        for (int first = 0; first < own.unroll; first += theirs.unroll) {
+            const uint32_t at = first * lane_stride + own_vector();
+            theirs.load(ports.from(is_first), at, 0);
+#pragma unroll
+            for (int i = 0; i < theirs.unroll; i++) {
+                Total total;
+                total.take(rule, true, own.vectors[first + i]);
+                total.take(rule, false, theirs.vectors[i]);
+                theirs.vectors[i] = total.finish(rule);
+            }
+            theirs.store(ports.to(0), true, at, 0);
+        }
+    }
+};
 
 template <int Ranks, class Total, bool IsInWindows>
 __device__ inline void reduce_own(const flat_lane &self)

@@ -48,8 +48,8 @@ __device__ inline void write_labels(const flat_lane &self)
 }
 
 /* After the first meeting, by a rank that has offered. If all have, it makes their buffers the
- * lane's places. */
-__device__ inline bool take_offers(const flat_lane &self)
+ * lane's places, and gives each rank a piece of its own in every round. */
+__device__ inline bool take_offers(flat_lane &self)
 {
     const collective_work &work = self.work;
     const uint32_t rank = lane_thread() / 2;
@@ -66,5 +66,8 @@ __device__ inline bool take_offers(const flat_lane &self)
     }
     if (rank < uint32_t(self.context.size))
         (which ? places().to : places().from)[rank] = buffer;
-    return lane_agrees(ok);
+    self.is_in_windows = lane_agrees(ok);
+    if (self.is_in_windows && !self.shares())
+        self.rank_stride = self.piece_bytes /= 2;
+    return self.is_in_windows;
 }

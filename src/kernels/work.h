@@ -216,6 +216,13 @@ ON_BOTH_SIDES uint32_t packet_rounds_of(const collective_work *work)
     return work->packets.mode == PACKETS_REDUCE_AND_SHARE ? 2 : 1;
 }
 
+/* How far a round of a flat collective gets in a segment. */
+ON_BOTH_SIDES uint32_t flat_round_bytes(const collective_work *work, int ranks)
+{
+    bool is_shared_out = work->signature.kind == OP_ALLREDUCE && ranks > 2;
+    return work->piece_bytes * (uint32_t)(is_shared_out ? ranks : 1);
+}
+
 /* How much of a segment the piece at `offset` holds. */
 ON_BOTH_SIDES uint32_t piece_length(uint64_t segment_bytes, uint64_t offset, uint32_t piece_bytes)
 {

@@ -74,6 +74,9 @@ static void expect_staging_apart(const geometry *made)
     uint64_t ranks = (uint64_t)made->size;
     uint64_t end = expect_area(sizeof(kernel_state), made->packets_offset,
                                ranks > 1 ? 2 * ranks * made->packet_capacity * PACKET_BYTES : 0);
+    if (ranks > 1 && ranks <= FLAT_RANKS_MAX)
+        end = expect_area(end, made->flat_offset,
+                          (uint64_t)made->blocks * LANES_PER_BLOCK * FLAT_LANE_BYTES);
     end = expect_mailboxes(end, &map->direct[MAILBOX_COLLECTIVE], ranks - 1);
     end = expect_mailboxes(end, &map->direct[MAILBOX_TRANSFER], ranks);
     end = expect_area(end, map->scratch_offset,
@@ -253,7 +256,7 @@ static collective_work expect_collective_fits(planner *own, const posted_op *op)
            shape.threads / LANE_THREADS * shape.blocks >= work->lanes);
     if (work->is_flat) {
         /* The kernels know a piece's size from the group's. */
-        expect_equal(work->piece_bytes, FLAT_ROUND_BYTES / (made->size <= 2   ? 2
+        expect_equal(work->piece_bytes, FLAT_ROUND_BYTES / (made->size <= 2   ? 1
                                                             : made->size <= 4 ? 4
                                                                               : 8));
         expect(made->size <= FLAT_RANKS_MAX && !made->has_proxy && !made->splits_packets);
