@@ -5,6 +5,7 @@
  * prints "time CONTENDER OPERATION TYPE BYTES MICROSECONDS"; bench/run makes the tables. */
 #include "cli.h"
 #include "peer.h"
+#include "perf_graph.h"
 
 #include <getopt.h>
 #include <signal.h>
@@ -14,9 +15,10 @@
 #include <sys/param.h>
 
 #define ENGINES_MAX 3
-#define CONTENDERS_MAX (ENGINES_MAX + PEER_CONTENDERS_MAX)
+#define CONTENDERS_MAX (ENGINES_MAX + 2 + PEER_CONTENDERS_MAX) /* with windows, and the floor */
 #define ROUNDS_MAX 99
 #define SIZES_MAX 64
+#define GRAPH_LAUNCHES 10
 
 typedef struct benchmark {
     size_t sizes[SIZES_MAX];
@@ -32,7 +34,11 @@ typedef struct benchmark {
     size_t bytes_per_round;
     int device;
     bool host_per_rank;
+    bool device_per_rank;
     bool in_place;
+    bool in_graphs;
+    bool in_windows;
+    bool has_floor;
     peer_request peer;
 
     belay_comm *comm;
@@ -102,6 +108,19 @@ static bool read_flag(benchmark *self, int flag)
     case 'H':
         self->host_per_rank = true;
         return true;
+    case 'D':
+        self->device_per_rank = true;
+        return true;
+    case 'g':
+        self->in_graphs = true;
+        return true;
+    case 'w':
+        self->in_windows = true;
+        self->peer.drop_in = optarg;
+        return true;
+    case 'f':
+        self->has_floor = true;
+        return true;
     default:
         return false;
     }
@@ -122,6 +141,10 @@ static bool read_arguments(benchmark *self, int argc, char **argv)
         {"library", required_argument, NULL, 'l'},
         {"host-per-rank", no_argument, NULL, 'H'},
         {"in-place", no_argument, NULL, 'i'},
+        {"device-per-rank", no_argument, NULL, 'D'},
+        {"graphs", no_argument, NULL, 'g'},
+        {"windows", optional_argument, NULL, 'w'},
+        {"floor", no_argument, NULL, 'f'},
         {0},
     };
     for (int flag; (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;)
@@ -140,12 +163,16 @@ static bool read_arguments(benchmark *self, int argc, char **argv)
     return true;
 }
 
-static bool set_environment(const benchmark *self)
+static bool set_environment(benchmark *self)
 {
     char host[32] = "host";
+    char *rank = host + strlen(host);
+    if (belay_config_get(NULL, "rank", rank, sizeof host - strlen(host)) != BELAY_OK)
+        return false;
     if (self->host_per_rank &&
-        (belay_config_get(NULL, "rank", host + 4, sizeof host - 4) != BELAY_OK ||
-         setenv("BELAY_HOST", host, 1) != 0 || setenv("NCCL_HOSTID", host, 1) != 0))
+        (setenv("BELAY_HOST", host, 1) != 0 || setenv("NCCL_HOSTID", host, 1) != 0))
+        return false;
+    if (self->device_per_rank && !cli_read_int("rank", rank, 0, 1023, &self->device))
         return false;
     return (self->device == PERF_ON_HOST || set_number_variable("BELAY_DEVICE", self->device)) &&
            (!self->peer.blocks || set_number_variable("BELAY_GPU_BLOCKS", self->peer.blocks));
@@ -157,22 +184,56 @@ static bool meet(const benchmark *self)
     return ends_well(self->comm, belay_barrier(self->comm, NULL, &token), &token);
 }
 
-static bool run(const benchmark *self, int who, const perf_case *test, int times)
+/* A contender's part in one measurement. */
+typedef struct entry {
+    const contender *library;
+    const perf_case *test;
+    perf_memory memory;
+    int times;
+    perf_graph *graph; /* of that many operations, or NULL */
+} entry;
+
+/* Gives the number of operations, or 0 if they fail. */
+static int run(const entry *self)
 {
-    const contender *library = &self->contenders[who];
-    return library->run(library->handle, test, &self->memory, times);
+    const contender *library = self->library;
+    bool posted = self->graph
+                      ? perf_graph_launch(self->graph, &self->memory, GRAPH_LAUNCHES) == BELAY_OK
+                      : library->post(library->handle, self->test, &self->memory, self->times);
+    if (!posted || !library->await(library->handle, &self->memory))
+        return 0;
+    return self->times * (self->graph ? GRAPH_LAUNCHES : 1);
 }
 
-static bool measure(const benchmark *self, const perf_case *test)
+static bool capture(entry *self)
 {
-    size_t bytes = perf_size(test);
-    int times =
-        (int)MIN(MAX(self->bytes_per_round / MAX(bytes, 1), 1), (size_t)self->most_per_round);
+    if (perf_graph_begin(&self->memory) != BELAY_OK)
+        return false;
+    bool posted =
+        self->library->post(self->library->handle, self->test, &self->memory, self->times);
+    return perf_graph_end(&self->memory, posted ? BELAY_OK : BELAY_ERR_DEVICE, &self->graph) ==
+           BELAY_OK;
+}
+
+static bool warm_up_and_check(const benchmark *self, entry *entered)
+{
+    const perf_case *test = entered->test;
+    if (entered->library->is_floor)
+        return run(entered);
+    if (self->in_graphs && !(meet(self) && run(entered) && capture(entered)))
+        return false;
+
+    entry checked = *entered;
+    checked.times = test->in_place ? 1 : entered->times;
+    return perf_prepare(test, &entered->memory) && meet(self) && run(&checked) &&
+           output_is_right(entered->library->name, test, &entered->memory) &&
+           (!test->in_place || run(entered));
+}
+
+static bool take_turns(const benchmark *self, const perf_case *test, entry *entries)
+{
     for (int who = 0; who < self->contender_count; who++)
-        if (!perf_prepare(test, &self->memory) || !meet(self) ||
-            !run(self, who, test, test->in_place ? 1 : times) ||
-            !output_is_right(self->contenders[who].name, test, &self->memory) ||
-            (test->in_place && !run(self, who, test, times)))
+        if (!warm_up_and_check(self, &entries[who]))
             return false;
 
     double seconds[CONTENDERS_MAX][ROUNDS_MAX] = {0};
@@ -181,9 +242,10 @@ static bool measure(const benchmark *self, const perf_case *test)
             if (!meet(self))
                 return false;
             double start = seconds_now();
-            if (!run(self, who, test, times))
+            int done = run(&entries[who]);
+            if (!done)
                 return false;
-            seconds[who][round] = (seconds_now() - start) / times;
+            seconds[who][round] = (seconds_now() - start) / done;
         }
     }
 
@@ -194,8 +256,28 @@ static bool measure(const benchmark *self, const perf_case *test)
         return false;
     for (int who = 0; who < self->contender_count && belay_comm_rank(self->comm) == 0; who++)
         printf("time %s %s %s %zu %.3f\n", self->contenders[who].name, test->operation->name,
-               test->data.type->short_name, bytes, median(seconds[who], self->rounds) * 1e6);
+               test->data.type->short_name, perf_size(test),
+               median(seconds[who], self->rounds) * 1e6);
     return true;
+}
+
+static bool measure(const benchmark *self, const perf_case *test)
+{
+    size_t fitting = MAX(self->bytes_per_round / MAX(perf_size(test), 1), 1);
+    entry entries[CONTENDERS_MAX] = {0};
+    for (int who = 0; who < self->contender_count; who++) {
+        const contender *library = &self->contenders[who];
+        entries[who] = (entry){library, test, self->memory,
+                               (int)MIN(fitting, (size_t)self->most_per_round), NULL};
+        if (library->send) {
+            entries[who].memory.send = library->send;
+            entries[who].memory.recv = library->recv;
+        }
+    }
+    bool good = take_turns(self, test, entries);
+    for (int who = 0; who < self->contender_count; who++)
+        perf_graph_free(entries[who].graph);
+    return good;
 }
 
 static bool measure_sizes(const benchmark *self, perf_case *test)
@@ -257,8 +339,22 @@ static bool open_contenders(benchmark *self)
             return false;
     self->peer.comm = self->comm = self->contenders[0].handle;
     size_t an_element_each = (size_t)belay_comm_size(self->comm) * sizeof(uint64_t);
-    return perf_memory_open(&self->memory, self->device, MAX(self->largest, an_element_each)) &&
-           peer_open(&self->peer, self->contenders, &self->contender_count);
+    size_t bytes = MAX(self->largest, an_element_each);
+    if (!perf_memory_open(&self->memory, self->device, bytes))
+        return false;
+    if (self->in_windows) {
+        if (!contender_in_window(self->comm, &self->memory, bytes,
+                                 &self->contenders[self->contender_count]))
+            return false;
+        self->contender_count++;
+        self->peer.registered_bytes = bytes;
+    }
+    self->peer.shares_gpu = !self->device_per_rank;
+    if (!peer_open(&self->peer, self->contenders, &self->contender_count))
+        return false;
+    if (self->has_floor)
+        self->contenders[self->contender_count++] = contender_floor();
+    return true;
 }
 
 int main(int argc, char **argv)
@@ -280,7 +376,8 @@ int main(int argc, char **argv)
 
     bool healthy = open_contenders(&self) && measure_all(&self);
     for (int who = 0; who < self.contender_count; who++)
-        self.contenders[who].close(self.contenders[who].handle, healthy);
+        if (self.contenders[who].close)
+            self.contenders[who].close(self.contenders[who].handle, healthy);
     perf_memory_close(&self.memory);
     return healthy ? EXIT_SUCCESS : EXIT_FAILURE;
 }

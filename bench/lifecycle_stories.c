@@ -50,9 +50,16 @@ static bool load(participant *self, size_t bytes)
     return perf_prepare(&self->test, &self->memory);
 }
 
+static bool reduce_often(participant *self, int times)
+{
+    const contender *library = &self->opened;
+    return library->post(library->handle, &self->test, &self->memory, times) &&
+           library->await(library->handle, &self->memory);
+}
+
 static bool reduce(participant *self)
 {
-    return self->opened.run(self->opened.handle, &self->test, &self->memory, 1);
+    return reduce_often(self, 1);
 }
 
 static bool is_right(const participant *self)
@@ -274,7 +281,7 @@ static bool time_agree(participant *self)
     for (int round = 0; round < self->rounds; round++) {
         meet(self);
         double since = seconds_now();
-        if (!self->opened.run(self->opened.handle, &self->test, &self->memory, SERIES))
+        if (!reduce_often(self, SERIES))
             return false;
         publish(self, "agree-allreduce", (seconds_now() - since) * 1e6 / SERIES);
         since = seconds_now();

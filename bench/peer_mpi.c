@@ -67,7 +67,8 @@ bool peer_open(const peer_request *request, contender *contenders, int *count)
 {
     int level;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &level);
-    contenders[(*count)++] = (contender){"mpi", NULL, run_mpi, close_mpi};
+    contenders[(*count)++] =
+        (contender){.name = "mpi", .post = run_mpi, .await = await_stream, .close = close_mpi};
 
     char version[MPI_MAX_LIBRARY_VERSION_STRING];
     int length;

@@ -3,6 +3,7 @@
 #include "perf_graph.h"
 #include "perf_plan.h"
 #include "perf_report.h"
+#include "perf_trial.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -48,17 +49,20 @@ static bool prepare(tester *self)
 /* Leaves *graph NULL unless the plan asks for graphs. */
 static bool capture(tester *self, int times, perf_graph **graph)
 {
-    return !self->plan->graph_launches ||
-           goes_on(self, perf_graph_capture(self->comm, &self->test, &self->memory, times, graph));
+    if (!self->plan->graph_launches)
+        return true;
+    if (!goes_on(self, perf_graph_begin(&self->memory)))
+        return false;
+    belay_status posted = perf_post_all(self->comm, &self->test, &self->memory, times);
+    return goes_on(self, perf_graph_end(&self->memory, posted, graph));
 }
 
 /* Launches the graph, or without one posts the operation, so many times, and waits. */
 static bool run(tester *self, perf_graph *graph, int times)
 {
-    if (graph)
-        return goes_on(self, perf_graph_replay(self->comm, graph, &self->memory, times));
-    return goes_on(self, perf_post_all(self->comm, &self->test, &self->memory, times)) &&
-           goes_on(self, perf_await(self->comm, &self->memory));
+    belay_status posted = graph ? perf_graph_launch(graph, &self->memory, times)
+                                : perf_post_all(self->comm, &self->test, &self->memory, times);
+    return goes_on(self, posted) && goes_on(self, perf_await(self->comm, &self->memory));
 }
 
 static bool meet(tester *self)

@@ -13,19 +13,17 @@ static belay_status explain(cudaError_t error, const char *doing)
     return BELAY_ERR_DEVICE;
 }
 
-belay_status perf_graph_capture(belay_comm *comm, const perf_case *test, const perf_memory *memory,
-                                int times, perf_graph **graph)
+belay_status perf_graph_begin(const perf_memory *memory)
 {
-    cudaStream_t stream = memory->opts.stream;
-    cudaError_t error = cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
-    if (error != cudaSuccess)
-        return explain(error, "capture");
+    return explain(cudaStreamBeginCapture(memory->opts.stream, cudaStreamCaptureModeGlobal),
+                   "capture");
+}
 
-    belay_status status = perf_post_all(comm, test, memory, times);
+belay_status perf_graph_end(const perf_memory *memory, belay_status posted, perf_graph **graph)
+{
     cudaGraph_t captured = NULL;
-    error = cudaStreamEndCapture(stream, &captured);
-    if (status == BELAY_OK)
-        status = explain(error, "capture");
+    cudaError_t error = cudaStreamEndCapture(memory->opts.stream, &captured);
+    belay_status status = posted == BELAY_OK ? explain(error, "capture") : posted;
     cudaGraphExec_t runnable = NULL;
     if (status == BELAY_OK)
         status = explain(cudaGraphInstantiate(&runnable, captured, 0), "instantiate");
@@ -36,15 +34,14 @@ belay_status perf_graph_capture(belay_comm *comm, const perf_case *test, const p
     return status;
 }
 
-belay_status perf_graph_replay(belay_comm *comm, perf_graph *graph, const perf_memory *memory,
-                               int launches)
+belay_status perf_graph_launch(perf_graph *graph, const perf_memory *memory, int launches)
 {
     for (int i = 0; i < launches; i++) {
         cudaError_t error = cudaGraphLaunch((cudaGraphExec_t)graph, memory->opts.stream);
         if (error != cudaSuccess)
             return explain(error, "launch");
     }
-    return perf_await(comm, memory);
+    return BELAY_OK;
 }
 
 void perf_graph_free(perf_graph *graph)
@@ -55,18 +52,22 @@ void perf_graph_free(perf_graph *graph)
 
 #else
 
-belay_status perf_graph_capture(belay_comm *comm, const perf_case *test, const perf_memory *memory,
-                                int times, perf_graph **graph)
+belay_status perf_graph_begin(const perf_memory *memory)
 {
-    (void)comm, (void)test, (void)memory, (void)times, (void)graph;
+    (void)memory;
     cli_say("cannot capture a graph: this build has no CUDA");
     return BELAY_ERR_UNSUPPORTED;
 }
 
-belay_status perf_graph_replay(belay_comm *comm, perf_graph *graph, const perf_memory *memory,
-                               int launches)
+belay_status perf_graph_end(const perf_memory *memory, belay_status posted, perf_graph **graph)
 {
-    (void)comm, (void)graph, (void)memory, (void)launches;
+    (void)memory, (void)posted, (void)graph;
+    return BELAY_ERR_UNSUPPORTED;
+}
+
+belay_status perf_graph_launch(perf_graph *graph, const perf_memory *memory, int launches)
+{
+    (void)graph, (void)memory, (void)launches;
     return BELAY_ERR_UNSUPPORTED;
 }
 

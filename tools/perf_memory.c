@@ -87,12 +87,17 @@ bool perf_memory_wait(const perf_memory *memory)
     return memory->device == PERF_ON_HOST || wait_for_device(memory);
 }
 
-bool perf_memory_copy(const perf_memory *memory, void *to, const void *from, size_t bytes)
+bool perf_memory_post_copy(const perf_memory *memory, void *to, const void *from, size_t bytes)
 {
     if (memory->device != PERF_ON_HOST)
-        return write_in_order(memory, to, from, bytes) && wait_for_device(memory);
+        return write_in_order(memory, to, from, bytes);
     memcpy(to, from, bytes);
     return true;
+}
+
+bool perf_memory_copy(const perf_memory *memory, void *to, const void *from, size_t bytes)
+{
+    return perf_memory_post_copy(memory, to, from, bytes) && perf_memory_wait(memory);
 }
 
 bool perf_memory_clear(const perf_memory *memory, void *buffer, size_t bytes)

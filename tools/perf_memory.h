@@ -19,7 +19,8 @@ typedef struct perf_memory {
 bool perf_memory_open(perf_memory *memory, int device, size_t bytes);
 void perf_memory_close(perf_memory *memory);
 
-/* Copies between any two of the three buffers, and waits for the copy. */
+/* Copies between any two of the three buffers, in stream order. The second also waits. */
+bool perf_memory_post_copy(const perf_memory *memory, void *to, const void *from, size_t bytes);
 bool perf_memory_copy(const perf_memory *memory, void *to, const void *from, size_t bytes);
 /* Zeroes a part of send or recv, in stream order. */
 bool perf_memory_clear(const perf_memory *memory, void *buffer, size_t bytes);

@@ -14,9 +14,10 @@ class Bench(ToolTest):
         is_built = (BUILD / "bin" / "bench_beside_mpi").exists()
         self.require(is_built and shutil.which("mpirun"), "Open MPI")
         text = self.call(*RUN, "host", "host-tcp", "--ranks=2", "--sizes=16M", "--rounds=1").stdout
-        for way in ("shared memory", "TCP, in place"):
+        for way, target in (("shared memory", 0.5), ("TCP, in place", 0.7)):
             self.assertRegex(
-                text, f"{way}, 2 ranks.*\n.*\nallreduce +f32 +16 MiB({NUMBER})+ +1  (met|MISSED)"
+                text,
+                f"{way}, 2 ranks.*\n.*\nallreduce +f32 +16 MiB({NUMBER})+ +{target}  (met|MISSED)",
             )
 
         text = self.call(*RUN, "host-ops", "--ranks=3", "--sizes=8,64K", "--rounds=1").stdout
@@ -43,6 +44,8 @@ class Bench(ToolTest):
     def test_bad_arguments_are_named(self) -> None:
         self.assertIn('no part "warp"', self.expect(2, self.start(*RUN, "warp")).stderr)
         self.assertIn('"big"', self.expect(2, self.start(*RUN, "--sizes=8,big")).stderr)
+        self.assertIn(".svg", self.expect(2, self.start(*RUN, "--plot=ratios.txt")).stderr)
+        self.assertIn("--ranks", self.expect(2, self.start(*RUN, "--gpus=2", "--ranks=4")).stderr)
 
 
 main()
