@@ -135,7 +135,8 @@ static bool deliver_input(line *line, int size, void (*deliver)(void *arg, const
     return true;
 }
 
-line_state line_read(line *line, int size, bool drains, void (*deliver)(void *arg, const note *note), void *arg)
+line_state line_read(line *line, int size, bool drains,
+                     void (*deliver)(void *arg, const note *note), void *arg)
 {
     for (int reads = 0; reads < READS_MAX; reads++) {
         ssize_t got = recv(line->fd, line->input + line->filled, INPUT_BYTES - line->filled, 0);

@@ -22,4 +22,5 @@ bool line_send(line *line, const note *note);
 void line_flush(line *line);
 /* Hands over the notes that have come, if they are valid in a group of `size`. Unless it is to
  * drain the line, it may leave the end of the stream for the next `readable`. */
-line_state line_read(line *line, int size, bool drains, void (*deliver)(void *arg, const note *note), void *arg);
+line_state line_read(line *line, int size, bool drains,
+                     void (*deliver)(void *arg, const note *note), void *arg);

@@ -155,7 +155,9 @@ static void shrink_while_one_rank_is_short(job_rank *self)
     /* One that drops out as the ranks commit is a member all the same. */
     job_put(self->job, "size", (uint64_t)belay_comm_size(made));
     if (status == BELAY_OK)
-        expect_equal(belay_comm_size(made), job_get(self->job, plan->rank, "has failed") ? job_get(self->job, 2, "size") : 3);
+        expect_equal(belay_comm_size(made), job_get(self->job, plan->rank, "has failed")
+                                                ? job_get(self->job, 2, "size")
+                                                : 3);
     rank_meet(self);
     expect_destroy(made);
 }
