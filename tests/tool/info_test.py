@@ -31,12 +31,13 @@ class Help(ToolTest):
         self.assertRegex(self.call(BELAY, "--version").stdout, r"^belay \d+\.\d+\.\d+\n$")
 
     def test_every_flag_in_the_help_is_in_the_manual(self) -> None:
-        manual = (SOURCE / "docs" / "tool.md").read_text()
+        pages = {"status": "operating.md", "trace": "operating.md", "chaos": "chaos.md"}
         commands = re.findall(r"^  ([a-z]+) ", self.call(BELAY, "--help").stdout, re.MULTILINE)
         self.assertLessEqual({"run", "info", "perf"}, set(commands))
         for command in commands:
             text = self.call(BELAY, command, "--help").stdout
             self.assertIn(f"Usage: belay {command}", text)
+            manual = (SOURCE / "docs" / pages.get(command, "tool.md")).read_text() + "--help"
             self.assertEqual([f for f in re.findall(r"--[\w-]+", text) if f not in manual], [])
 
     def test_what_is_no_command_is_refused(self) -> None:
