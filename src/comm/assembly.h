@@ -16,7 +16,7 @@
 
 typedef struct assembly assembly;
 
-/* Where create stands; see create.c. */
+/* Where create stands; see assembly.c. */
 typedef struct building {
     rendezvous_plan plan;
     const struct stage *stage; /* the last that was started */
@@ -25,13 +25,17 @@ typedef struct building {
     loop_task start;
     loop_task advance;
     loop_task worker_done;
-    loop_task on_halt;
-    abort_part abort_part;
     struct event retry;
     rank_card card;
     uint64_t gpu_word;
     uint64_t gpu_words[RANKS_MAX];
 } building;
+
+/* See halt.h. */
+typedef struct halting {
+    abort_part part;
+    loop_task after;
+} halting;
 
 /* What destroy's caller hands to the control loop. */
 typedef struct farewell {
@@ -41,7 +45,7 @@ typedef struct farewell {
     loop_task start;
 } farewell;
 
-/* Where destroy stands; see destroy.c. */
+/* Where destroy stands; see teardown.h. */
 typedef struct teardown {
     bool is_clearing;     /* for another attempt, and not for destroy */
     request *request;     /* NULL at exit, and once its token has ended */
@@ -80,6 +84,7 @@ struct assembly {
     int rank_without_gpu; /* the first such, or -1 */
     recovery recovery;
     building building;
+    halting halting;
     teardown teardown;
 };
 
@@ -94,12 +99,11 @@ void assembly_discard(assembly *parts);
  */
 void assembly_start(assembly *parts, const rendezvous_plan *plan);
 
-/* ---- For attempts, on the control loop ---- */
+/* ---- On the control loop ---- */
 
 /* Ends the token of a built communicator OK. */
 void assembly_make_ready(assembly *parts);
-/* Does what the halt of a tentative scope has left undone. */
-void assembly_announce_failure(assembly *parts);
-/* After a halt: takes the parts down as destroy would, and then calls assembly_renew. */
-void assembly_clear(assembly *parts);
+/* Does nothing if the token of create has ended. */
+void assembly_end_token(assembly *parts, belay_status status);
+/* After teardown_clear: makes it fit for another attempt. */
 void assembly_renew(assembly *parts);

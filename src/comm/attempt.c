@@ -4,6 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "comm/halt.h"
+#include "comm/teardown.h"
+
 static void on_settled(loop_task *task)
 {
     assembly *parts = container_of(task, belay_comm, on_settled)->assembly;
@@ -12,7 +15,7 @@ static void on_settled(loop_task *task)
     if (parts->maker)
         loop_call(LOOP_CONTROL, parts->maker);
     if (abort_failure(&parts->comm->scope))
-        assembly_announce_failure(parts);
+        halt_announce(parts);
 }
 
 belay_status attempt_new(const settings *options, const belay_opts *opts, loop_task *maker,
@@ -70,7 +73,7 @@ const belay_failure *attempt_own_fault(const belay_comm *comm)
 void attempt_clear(belay_comm *comm)
 {
     abort_fail(&comm->scope, BELAY_ERR_ABORTED, -1, "the ranks decided to start again");
-    assembly_clear(comm->assembly);
+    teardown_clear(comm->assembly);
 }
 
 bool attempt_is_clearing(const belay_comm *comm)

@@ -1,4 +1,4 @@
-/* The stages in which an assembly is built, for create.c, which runs them. */
+/* The stages in which an assembly is built, for assembly.c, which runs them. */
 #pragma once
 
 #include "comm/assembly.h"
