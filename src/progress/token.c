@@ -3,23 +3,14 @@
 #include <stdlib.h>
 
 #include "progress/callbacks.h"
-#include "progress/spin.h"
 #include "progress/token_runs.h"
 #include "progress/token_table.h"
 #include "util/fd.h"
 #include "util/refusal.h"
-#include "util/thread.h"
 
 /* Far from the small numbers that an uninitialised variable is likely to hold. */
 #define ERROR_TOKENS (UINT64_C(1) << 40)
 #define ERROR_TOKEN_COUNT 64
-/* A waiter spins while its engine has been active this lately, and lets other threads run once
- * that is longer ago than a peer on its own core takes to answer. */
-#define WAIT_SPIN MILLISECOND
-#define WAIT_SPIN_EXPECTED (200 * MICROSECOND)
-#define WAIT_YIELDS_AFTER (4 * MICROSECOND)
-/* On a crowded core it does not yield, and spins for about as long as a sleep would cost. */
-#define WAIT_SPIN_CROWDED (30 * MICROSECOND)
 
 struct request {
     belay_token token; /* 0 if the caller wants none */
@@ -272,7 +263,7 @@ static engine *engine_to_help(request *request)
     return request->engine;
 }
 
-/* ---- Testing and waiting ---- */
+/* ---- Looking tokens up ---- */
 
 belay_token token_for_error(belay_status error)
 {
@@ -295,7 +286,7 @@ static belay_status status_of(belay_token token, request **pending)
     return entry->status;
 }
 
-static belay_status look_up(belay_token token, engine **engine)
+belay_status token_look_up(belay_token token, engine **engine)
 {
     request *pending = NULL;
     pthread_mutex_lock(&lock);
@@ -316,25 +307,6 @@ bool token_is_in_group(belay_token token, const request *group)
     return pending != NULL;
 }
 
-/* A pass makes system calls that are cancellation points, with the engine lock held. */
-static nanos help(engine *engine)
-{
-    int before = thread_forbid_cancel();
-    nanos idle = engine_help(engine);
-    thread_restore_cancel(before);
-    return idle;
-}
-
-belay_status token_test(belay_token token)
-{
-    engine *engine;
-    belay_status status = look_up(token, &engine);
-    if (!engine)
-        return status;
-    help(engine);
-    return look_up(token, &engine);
-}
-
 static void unlock(void *mutex)
 {
     pthread_mutex_unlock(mutex);
@@ -353,7 +325,7 @@ static belay_status sleep_locked(belay_token token, nanos until)
     }
 }
 
-static belay_status sleep_until(belay_token token, nanos until)
+belay_status token_sleep_until(belay_token token, nanos until)
 {
     belay_status status;
     pthread_mutex_lock(&lock);
@@ -361,56 +333,4 @@ static belay_status sleep_until(belay_token token, nanos until)
     status = sleep_locked(token, until);
     pthread_cleanup_pop(1);
     return status;
-}
-
-static _Thread_local belay_token expected_soon;
-
-void token_expect_soon(belay_token token)
-{
-    expected_soon = token;
-}
-
-static belay_status spin_until(belay_token token, nanos until)
-{
-    belay_status status = BELAY_IN_PROGRESS;
-    expected_soon = 0;
-    while (status == BELAY_IN_PROGRESS && !spin_is_crowded() && clock_raw() < until) {
-        spin_yield();
-        status = token_test(token);
-    }
-    return status;
-}
-
-belay_status token_wait(belay_token token, nanos timeout)
-{
-    engine *engine;
-    belay_status status = look_up(token, &engine);
-    if (status != BELAY_IN_PROGRESS)
-        return status;
-
-    nanos now = clock_raw();
-    nanos until = now + timeout;
-    if (token == expected_soon)
-        status = spin_until(token, nanos_min(until, now + WAIT_SPIN_EXPECTED));
-    if (status != BELAY_IN_PROGRESS)
-        return status;
-    while (engine) {
-        nanos idle = help(engine);
-        status = look_up(token, &engine);
-        if (!engine || (timeout < NANOS_NEVER && clock_raw() >= until))
-            return status;
-        if (idle <= WAIT_YIELDS_AFTER || (idle <= WAIT_SPIN_CROWDED && spin_is_crowded()))
-            thread_relax();
-        else if (idle <= WAIT_SPIN && !spin_is_crowded())
-            spin_yield();
-        else
-            break;
-    }
-
-    if (engine) {
-        int before = thread_forbid_cancel();
-        engine_hand_over(engine);
-        thread_restore_cancel(before);
-    }
-    return sleep_until(token, until);
 }

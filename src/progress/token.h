@@ -41,13 +41,20 @@ void request_close_group(request **open, const belay_opts *opts, belay_token *to
 /* Is it pending, and in that group or in one within it? */
 bool token_is_in_group(belay_token token, const request *group);
 belay_token token_for_error(belay_status error);
-belay_status token_test(belay_token token);
-/* The control loop may end it in microseconds: this thread's wait for it spins before it sleeps. */
-void token_expect_soon(belay_token token);
-/* A cancellation point while it sleeps. */
-belay_status token_wait(belay_token token, nanos timeout);
+/* *engine is the one to help while it is pending; or NULL. */
+belay_status token_look_up(belay_token token, engine **engine);
+/* `until` is on clock_raw. A cancellation point. */
+belay_status token_sleep_until(belay_token token, nanos until);
 
 /* The descriptor, or a negative belay_status. */
 int token_bell_fd(token_bell *bell);
 void token_bell_ring(token_bell *bell);
 void token_bell_close(token_bell *bell);
+
+/* ---- token_wait.c ---- */
+
+belay_status token_test(belay_token token);
+/* The control loop may end it in microseconds: this thread's wait for it spins before it sleeps. */
+void token_expect_soon(belay_token token);
+/* A cancellation point while it sleeps. */
+belay_status token_wait(belay_token token, nanos timeout);
