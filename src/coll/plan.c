@@ -1,16 +1,8 @@
 #include "coll/plan.h"
 
+#include "util/sizes.h"
+
 #define CACHE_LINE ((size_t)64)
-
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
-static size_t divide_up(size_t a, size_t b)
-{
-    return a / b + (a % b != 0);
-}
 
 plan plan_make(const schedule *steps, size_t bytes, size_t best, size_t most)
 {

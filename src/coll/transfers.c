@@ -12,11 +12,6 @@ typedef struct leg {
     chunk_label label;
 } leg;
 
-static uint64_t bit_of(int peer)
-{
-    return (uint64_t)1 << peer;
-}
-
 static leg next_leg(transfers *self, op_kind kind, int peer)
 {
     leg next = {
@@ -136,7 +131,7 @@ static size_t take_turns(transfers *self, op_kind kind, nanos now)
                       : kind == OP_SEND        ? try_send(self, peer, now)
                                                : try_receive(self, peer, now);
         if (cost == 0)
-            way->stalled |= bit_of(peer);
+            way->stalled |= rank_bit(peer);
         spent += cost;
         if (abort_is_halted(self->host->scope))
             break;

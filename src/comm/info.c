@@ -6,9 +6,6 @@
 #include "transport/verbs.h"
 #include "util/refusal.h"
 
-static const char *const transport_names[TRANSPORT_COUNT] = {
-    [TRANSPORT_SHM] = "shm", [TRANSPORT_VERBS] = "verbs", [TRANSPORT_TCP] = "tcp"};
-
 const char *belay_version(void)
 {
     return BELAY_VERSION;

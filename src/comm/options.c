@@ -186,8 +186,6 @@ static belay_status read_secret(const option *row, const char *text, settings *i
 
 /* ---- Words ---- */
 
-static const char *const transport_words[TRANSPORT_COUNT] = {
-    [TRANSPORT_SHM] = "shm", [TRANSPORT_VERBS] = "verbs", [TRANSPORT_TCP] = "tcp"};
 static const char *const engine_words[] = {
     [GPU_ENGINE_AUTO] = "auto", [GPU_ENGINE_KERNEL] = "kernel", [GPU_ENGINE_COPY] = "copy"};
 static const char *const log_words[] = {"off", "error", "warn", "info", "debug"};
@@ -198,7 +196,7 @@ static belay_status read_transports(const option *row, const char *text, setting
     unsigned transports = 0;
     for (const char *word = text; *(word += strspn(word, LIST_SEPARATORS));) {
         size_t length = strcspn(word, LIST_SEPARATORS);
-        int kind = text_find_word(word, length, transport_words, TRANSPORT_COUNT);
+        int kind = text_find_word(word, length, transport_names, TRANSPORT_COUNT);
         if (kind < 0)
             return refuse(BELAY_ERR_INVALID, "no transport \"%.*s\"; there are shm, verbs, tcp",
                           (int)(length < 80 ? length : 80), word);
@@ -218,7 +216,7 @@ static void write_transports(const option *row, const settings *from, char *text
     for (int kind = 0; kind < TRANSPORT_COUNT; kind++)
         if (from->transports & (1U << kind))
             used += (size_t)snprintf(text + used, OPTION_VALUE_MAX - used, "%s%s", used ? "," : "",
-                                     transport_words[kind]);
+                                     transport_names[kind]);
 }
 
 static belay_status read_switch(const option *row, const char *text, settings *into)

@@ -1,6 +1,7 @@
 #include "gpu/geometry.h"
 
 #include "util/dtype.h"
+#include "util/sizes.h"
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
@@ -36,30 +37,9 @@
 #define VECTOR 16
 #define WARP_BYTES ((size_t)VECTOR * WARP_THREADS)
 
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
-static size_t larger(size_t a, size_t b)
-{
-    return a > b ? a : b;
-}
-
 static size_t clamp(size_t value, size_t least, size_t most)
 {
     return smaller(larger(value, least), most);
-}
-
-static size_t divide_up(size_t value, size_t unit)
-{
-    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): it doubts that a slot holds a piece */
-    return (value + unit - 1) / unit;
-}
-
-static size_t round_up(size_t value, size_t unit)
-{
-    return divide_up(value, unit) * unit;
 }
 
 static size_t power_of_two_within(size_t value)

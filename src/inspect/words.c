@@ -3,8 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "link/roster.h"
-
 _Static_assert(OP_ALLREDUCE == 1 && OP_BARRIER == 2 && OP_REDUCE == 3 && OP_REDUCE_SCATTER == 4 &&
                    OP_ALLGATHER == 5 && OP_GATHER == 6 && OP_SCATTER == 7 && OP_BROADCAST == 8 &&
                    OP_ALLTOALL == 9 && OP_ALLTOALLV == 10 && OP_SEND == 11 && OP_RECV == 12 &&

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "inspect/records.h"
+#include "link/roster.h"
 #include "progress/signature.h"
 
 typedef struct phrase {
@@ -34,17 +35,6 @@ op_signature label_to_signature(const op_label *label);
 const char *label_kind_name(const op_label *label);
 /* "allreduce #17", "receive #4 from rank 3", "create" */
 phrase label_name(const op_label *label);
-
-static inline uint64_t rank_bit(int rank)
-{
-    return rank < 0 ? 0 : UINT64_C(1) << rank;
-}
-
-/* size is at least 1. */
-static inline uint64_t all_ranks(int size)
-{
-    return UINT64_MAX >> (64 - size);
-}
 
 static inline bool label_is_collective(const op_label *label)
 {

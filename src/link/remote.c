@@ -282,7 +282,8 @@ void remote_rail_stats(const remote *r, int index, belay_rail_stats *stats)
     const rail_ends *ends = &r->rails[index];
     snprintf(stats->name, sizeof stats->name, "%s", own_nic(r, ends)->name);
     snprintf(stats->peer_name, sizeof stats->peer_name, "%s", peer_nic(r, ends)->name);
-    snprintf(stats->transport, sizeof stats->transport, "%s", is_verbs(r, index) ? "verbs" : "tcp");
+    snprintf(stats->transport, sizeof stats->transport, "%s",
+             transport_names[own_nic(r, ends)->transport]);
     counters_read(&r->counters[index], stats);
 }
 

@@ -9,6 +9,18 @@
 
 #define RANKS_MAX 64
 
+/* A set of ranks is a word with a bit for each. A negative rank, for "none", has no bit. */
+static inline uint64_t rank_bit(int rank)
+{
+    return rank < 0 ? 0 : UINT64_C(1) << rank;
+}
+
+/* size is at least 1. */
+static inline uint64_t all_ranks(int size)
+{
+    return UINT64_MAX >> (64 - size);
+}
+
 /* What a rank says about itself. Plain bytes, the same on the wire. */
 typedef struct rank_card {
     char host[64];

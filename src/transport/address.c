@@ -3,6 +3,9 @@
 #include <arpa/inet.h>
 #include <string.h>
 
+const char *const transport_names[TRANSPORT_COUNT] = {
+    [TRANSPORT_SHM] = "shm", [TRANSPORT_VERBS] = "verbs", [TRANSPORT_TCP] = "tcp"};
+
 static int bytes_of(const ip_address *address)
 {
     return address->version == 4 ? 4 : 16;

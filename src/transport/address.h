@@ -12,6 +12,8 @@ typedef enum transport_kind {
     TRANSPORT_COUNT
 } transport_kind;
 
+extern const char *const transport_names[TRANSPORT_COUNT];
+
 typedef struct ip_address {
     uint8_t version; /* 4 or 6; 0: none */
     uint8_t prefix_bits;

@@ -13,6 +13,7 @@
 
 #include "transport/transport.h"
 #include "util/fd.h"
+#include "util/sizes.h"
 
 /* Read beyond the current payload. It holds several small frames, and is little to copy. */
 #define READ_AHEAD 8192
@@ -44,11 +45,6 @@ typedef struct tcp_wire {
 static tcp_wire *as_tcp(wire *base)
 {
     return container_of(base, tcp_wire, wire);
-}
-
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
 }
 
 static void on_ready(engine_watch *watch, uint32_t events)

@@ -2,11 +2,6 @@
 
 #include "watchdog/diagnosis.h"
 
-static uint64_t bit_of(int rank)
-{
-    return UINT64_C(1) << rank;
-}
-
 static uint64_t voters_of(const ballots *cast)
 {
     uint64_t voters = 0;
@@ -52,8 +47,8 @@ void vote_take_finding(vote *vote, const mismatch *found, nanos now)
     op_signature theirs = signature_as_posted(&found->theirs);
     open_on(vote, own.number, now);
     open_on(vote, theirs.number, now);
-    count(vote, bit_of(found->rank), &own);
-    count(vote, bit_of(found->peer), &theirs);
+    count(vote, rank_bit(found->rank), &own);
+    count(vote, rank_bit(found->peer), &theirs);
 }
 
 void vote_take_ballots(vote *vote, const ballots *cast, nanos now)
@@ -69,7 +64,7 @@ static void cast_own(vote *vote, const gossip *gossip)
     uint64_t number = posted + (uint64_t)(int32_t)(uint32_t)(vote->cast.number - posted);
     op_signature own;
     if (gossip->port.recall(gossip->port.arg, number, &own))
-        count(vote, bit_of(gossip->roster->rank), &own);
+        count(vote, rank_bit(gossip->roster->rank), &own);
 }
 
 /* ---- Concluding ---- */
@@ -109,7 +104,7 @@ static mismatch_verdict verdict_of(const vote *vote)
     const camp *leader = leading_camp(cast);
     int odd = lowest_of(voters_of(cast) & ~leader->ranks);
     const camp *other = cast->camps;
-    while (!(other->ranks & bit_of(odd)))
+    while (!(other->ranks & rank_bit(odd)))
         other++;
     return mismatch_blame(odd, &other->posted, lowest_of(leader->ranks), &leader->posted);
 }
@@ -122,7 +117,7 @@ static bool is_decided(const ballots *cast, const gossip *gossip)
 
     uint64_t voters = voters_of(cast);
     for (int rank = 0; rank < size; rank++)
-        if (gossip_is_present(gossip, rank) && !(voters & bit_of(rank)))
+        if (gossip_is_present(gossip, rank) && !(voters & rank_bit(rank)))
             return false;
     return true;
 }
