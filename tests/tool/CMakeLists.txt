@@ -14,9 +14,9 @@ add_executable(tool_puppet puppet.c)
 target_link_libraries(tool_puppet PRIVATE belay)
 
 set(scripts status trace chaos run respawn perf info launchers examples)
-# These two link the library to programs that have no sanitizer.
+# These link the library to programs that have no sanitizer, or do not use it.
 if(NOT BELAY_SANITIZE)
-  list(APPEND scripts install drop_in)
+  list(APPEND scripts install drop_in layers)
   if(BELAY_BENCH)
     list(APPEND scripts bench)
   endif()
