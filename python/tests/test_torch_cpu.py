@@ -97,6 +97,10 @@ class Backend(TorchTest):
     def test_a_subgroups_failure_names_the_global_rank(self) -> None:
         self.fork("torch_training.own_allreduce_raises_with_the_global_rank", 0, 0, 0)
 
+    def test_the_fragments_of_the_manual(self) -> None:
+        self.environment |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(self.reserve_port())}
+        self.fork("torch_manual.fragments", 0, 0)
+
     def test_the_example_trains_under_torchrun(self) -> None:
         torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
         torchrun += ["--master-addr=127.0.0.1", f"--master-port={self.reserve_port()}"]
