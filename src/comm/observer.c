@@ -14,6 +14,11 @@
 /* How long the root gets to say who is missing, before a rank in create answers. */
 #define CENSUS_TIME (200 * MILLISECOND)
 
+/* A death fails all the communicators of a process, and each dump describes all of them. So those
+ * that fail this soon after a dump share the next, which leaves the loop time for its watch. */
+#define DUMP_GAP (50 * MILLISECOND)
+
+static nanos last_dump_at;
 static list_node observed = LIST_EMPTY(observed);
 
 static void forget_in_child(void)
@@ -105,6 +110,48 @@ static void on_call(void *arg, int fd, const call_greeting *greeting)
 
 /* ---- Failure ---- */
 
+/* One that has not got as far as a rank of its own is dumped under its parent's. */
+static const belay_comm *named_in_dump(const assembly *parts)
+{
+    return parts->observer.is_open ? parts->comm : parts->comm->lineage.parent;
+}
+
+static void dump(const assembly *parts)
+{
+    const char *folder = parts->settings.dump_dir;
+    list_each (node, &observed) {
+        assembly *each = assembly_at(node);
+        if (each->observer.is_dump_due && strcmp(each->settings.dump_dir, folder) == 0) {
+            each->observer.is_dump_due = false;
+            evtimer_del(&each->observer.dump_timer);
+        }
+    }
+    const belay_comm *named = named_in_dump(parts);
+    report_draft draft;
+    bool is_made = describe_process(&draft, SIZE_MAX, NULL);
+    dump_start(folder, named->rank, named->host, is_made ? &draft : NULL);
+    last_dump_at = clock_raw();
+}
+
+static void on_dump_due(evutil_socket_t fd, short what, void *arg)
+{
+    (void)fd;
+    (void)what;
+    dump(arg);
+}
+
+static void dump_soon(assembly *parts)
+{
+    observer *self = &parts->observer;
+    nanos wait = last_dump_at + DUMP_GAP - clock_raw();
+    struct timeval delay = clock_timeval(wait);
+    self->has_dump = true;
+    evtimer_assign(&self->dump_timer, loop_base(LOOP_CONTROL), on_dump_due, parts);
+    self->is_dump_due = wait > 0 && self->is_open && evtimer_add(&self->dump_timer, &delay) == 0;
+    if (!self->is_dump_due)
+        dump(parts);
+}
+
 void observer_note_failure(assembly *parts)
 {
     observer *self = &parts->observer;
@@ -116,15 +163,15 @@ void observer_note_failure(assembly *parts)
     note(parts, &event, failure->message);
     if (self->is_open)
         write_card(parts);
+    if (parts->settings.dump_dir[0] && named_in_dump(parts) && !list_is_empty(&observed))
+        dump_soon(parts);
+}
 
-    /* One that has not got as far as a rank of its own is dumped under its parent's. */
-    const belay_comm *named = self->is_open ? parts->comm : parts->comm->lineage.parent;
-    report_draft draft;
-    if (!parts->settings.dump_dir[0] || !named || list_is_empty(&observed))
-        return;
-    self->has_dump = true;
-    bool is_made = describe_process(&draft, SIZE_MAX, NULL);
-    dump_start(parts->settings.dump_dir, named->rank, named->host, is_made ? &draft : NULL);
+void observer_flush(assembly *parts)
+{
+    observer_note_failure(parts);
+    if (parts->observer.is_dump_due)
+        dump(parts);
 }
 
 void observer_await_dump(const assembly *parts)

@@ -7,8 +7,7 @@
 #include <belay.h>
 #include <stdatomic.h>
 
-#include "util/clock.h"
-#include "util/list.h"
+#include "progress/loop.h"
 
 struct assembly;
 
@@ -17,6 +16,8 @@ typedef struct observer {
     bool is_open;
     bool has_door;
     atomic_bool has_dump;
+    bool is_dump_due;
+    struct event dump_timer;
     int card;
     uint64_t id; /* 0 until the ranks have met */
     uint64_t meeting_id;
@@ -34,6 +35,8 @@ void observer_refresh(struct assembly *parts);
 void observer_note_ready(struct assembly *parts);
 /* Does nothing unless there is a final failure that it has not noted yet. */
 void observer_note_failure(struct assembly *parts);
+/* The same, and starts a dump that has been put off. Before observer_close, and before exit. */
+void observer_flush(struct assembly *parts);
 /* After the halt, and before the door closes. It may come without observer_open. */
 void observer_close(struct assembly *parts);
 

@@ -99,7 +99,7 @@ static bool close_rendezvous(assembly *parts)
 /* At exit nothing is freed: other threads still run, and CUDA may be gone. */
 static bool await_quiet(assembly *parts)
 {
-    observer_note_failure(parts);
+    observer_flush(parts);
     if (!parts->teardown.is_clearing)
         atomic_store(&parts->comm->has_left, true);
     return !atomic_load(&is_exiting) && !parts->building.has_worker &&
