@@ -152,7 +152,7 @@ int status_command(int argc, char **argv)
         cli_say("unexpected argument \"%s\"", argv[optind + 1]);
         return cli_usage_error();
     }
-    if (optind < argc && *cli_trim(argv[optind]))
+    if (optind < argc)
         plan.opts.job = cli_trim(argv[optind]);
     return watch(&plan);
 }

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -47,14 +48,19 @@ static process_state state_of(int pid)
     return (process_state){end[2], (int)strtol(end + 4, NULL, 10)};
 }
 
-static bool is_own_and_here(int pid)
+static bool is_own(int pid)
+{
+    char path[48];
+    struct stat theirs;
+    snprintf(path, sizeof path, "/proc/%d", pid);
+    return stat(path, &theirs) == 0 && theirs.st_uid == geteuid();
+}
+
+static bool is_on_this_network(int pid)
 {
     char path[48];
     struct stat theirs;
     struct stat ours;
-    snprintf(path, sizeof path, "/proc/%d", pid);
-    if (stat(path, &theirs) != 0 || theirs.st_uid != geteuid())
-        return false;
     snprintf(path, sizeof path, "/proc/%d/ns/net", pid);
     return stat("/proc/thread-self/ns/net", &ours) != 0 ||
            (stat(path, &theirs) == 0 && theirs.st_ino == ours.st_ino);
@@ -101,7 +107,7 @@ static bool collect_from(int pid, report_pile *cards)
     return has_memory;
 }
 
-belay_status cards_collect(report_pile *cards)
+static belay_status collect(report_pile *cards, bool on_this_network)
 {
     DIR *processes = opendir("/proc");
     if (!processes)
@@ -109,11 +115,16 @@ belay_status cards_collect(report_pile *cards)
     bool has_memory = true;
     for (const struct dirent *entry; has_memory && (entry = readdir(processes));) {
         int pid = (int)strtol(entry->d_name, NULL, 10);
-        if (pid > 0 && is_own_and_here(pid))
+        if (pid > 0 && is_own(pid) && is_on_this_network(pid) == on_this_network)
             has_memory = collect_from(pid, cards);
     }
     closedir(processes);
     return has_memory ? BELAY_OK : refuse(BELAY_ERR_NO_MEMORY, "no memory for the list of jobs");
+}
+
+belay_status cards_collect(report_pile *cards)
+{
+    return collect(cards, true);
 }
 
 /* ---- Telling jobs apart ---- */
@@ -157,9 +168,11 @@ static bool lists_pid(const char *list, int pid)
     return false;
 }
 
-static bool fits(const report *card, const char *choice)
+typedef int (*name_comparison)(const char *a, const char *b);
+
+static bool fits(const report *card, const char *choice, name_comparison compare)
 {
-    if (!choice || strcmp(card->comms[0].is.name, choice) == 0)
+    if (!choice || compare(card->comms[0].is.name, choice) == 0)
         return true;
     int pid = choice[strspn(choice, "0123456789,")] ? 0 : card->process.pid;
     for (int depth = 0; pid > 0 && depth < ANCESTORS_MAX; depth++, pid = state_of(pid).parent)
@@ -197,32 +210,62 @@ static void keep_chosen(report_pile *cards, const kinship *kin)
     cards->count = kept;
 }
 
+static size_t mark_fitting_jobs(const report_pile *cards, kinship *kin, const char *choice,
+                                name_comparison compare)
+{
+    size_t jobs = 0;
+    for (size_t i = 0; i < cards->count; i++) {
+        if (kin[kin[i].job].fits || !fits(&cards->reports[i], choice, compare))
+            continue;
+        kin[kin[i].job].fits = true;
+        jobs++;
+    }
+    return jobs;
+}
+
+/* The pid of a fitting rank that cannot be called from here; or 0. */
+static int find_elsewhere(const char *choice)
+{
+    report_pile cards = {0};
+    int pid = 0;
+    (void)collect(&cards, false);
+    for (size_t i = 0; i < cards.count && !pid; i++)
+        pid = fits(&cards.reports[i], choice, strcasecmp) ? cards.reports[i].process.pid : 0;
+    pile_free(&cards);
+    return pid;
+}
+
+static belay_status refuse_none(const char *choice)
+{
+    int pid = find_elsewhere(choice);
+    if (pid)
+        return refuse(BELAY_ERR_STALE,
+                      "no job in this network namespace%s, but pid %d is a rank in another, as in "
+                      "a container or under belay chaos; ask there, with nsenter",
+                      choice ? " fits" : "", pid);
+    if (choice)
+        return refuse(BELAY_ERR_STALE,
+                      "no job of yours on this host has the pid or communicator \"%.80s\"", choice);
+    return refuse(BELAY_ERR_STALE,
+                  "no job of yours has a rank on this host; only a job's owner can ask");
+}
+
 belay_status cards_choose_job(report_pile *cards, const char *choice)
 {
     kinship *kin = calloc(cards->count + 1, sizeof *kin);
     if (!kin)
         return refuse(BELAY_ERR_NO_MEMORY, "no memory for the list of jobs");
     find_jobs(cards, kin);
-    size_t jobs = 0;
-    for (size_t i = 0; i < cards->count; i++) {
-        if (kin[kin[i].job].fits || !fits(&cards->reports[i], choice))
-            continue;
-        kin[kin[i].job].fits = true;
-        jobs++;
-    }
+    choice = choice && *choice ? choice : NULL;
+    size_t jobs = mark_fitting_jobs(cards, kin, choice, strcmp);
+    if (!jobs)
+        jobs = mark_fitting_jobs(cards, kin, choice, strcasecmp);
 
     belay_status status = BELAY_OK;
     if (jobs == 1)
         keep_chosen(cards, kin);
-    else if (jobs)
-        status = refuse_several(cards, kin, jobs);
-    else if (choice)
-        status =
-            refuse(BELAY_ERR_STALE,
-                   "no job of yours on this host has the pid or communicator \"%.80s\"", choice);
     else
-        status = refuse(BELAY_ERR_STALE,
-                        "no job of yours has a rank on this host; only a job's owner can ask");
+        status = jobs ? refuse_several(cards, kin, jobs) : refuse_none(choice);
     free(kin);
     return status;
 }

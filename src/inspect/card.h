@@ -12,7 +12,7 @@ bool card_write(int *fd, const report_draft *draft);
 /* Adds the cards of this user's processes on this network stack. */
 belay_status cards_collect(report_pile *cards);
 
-/* Keeps the cards of one job. `choice` is a communicator's name, or a comma list of pids of which
- * one is a rank or its ancestor; or NULL. BELAY_ERR_STALE: no job fits. BELAY_ERR_INVALID: several
- * do, which the reason lists. */
+/* Keeps the cards of one job. `choice` is a communicator's name, in any letter case unless that is
+ * ambiguous, or a comma list of pids of which one is a rank or its ancestor; or NULL or empty.
+ * BELAY_ERR_STALE: no job fits. BELAY_ERR_INVALID: several do, which the reason lists. */
 belay_status cards_choose_job(report_pile *cards, const char *choice);

@@ -113,11 +113,10 @@ static presence presence_at(const report_pile *pile, const board_address *door)
 static bool seat_the_rest(job *self, job_comm *comm, const report_pile *pile)
 {
     const member_record *members = NULL;
-    uint64_t left = 0;
     each_seat (seat, comm) {
         if (seat->report && seat->report->member_count == (size_t)comm->is->size)
             members = seat->report->members;
-        left |= seat->report ? seat->report->is.left : 0;
+        comm->left |= seat->report ? seat->report->is.left : 0;
     }
     each_seat (seat, comm) {
         int rank = (int)(seat - comm->seats);
@@ -126,7 +125,7 @@ static bool seat_the_rest(job *self, job_comm *comm, const report_pile *pile)
         if (seat->presence == PRESENCE_UNKNOWN && seat->process)
             seat->presence =
                 presence_at(pile, seat->report ? &seat->report->is.door : &members[rank].door);
-        if (!seat_is_heard(seat) && (left & rank_bit(rank)))
+        if (!seat_is_heard(seat) && (comm->left & rank_bit(rank)))
             seat->presence = PRESENCE_LEFT;
     }
     return true;

@@ -45,6 +45,7 @@ typedef struct job_comm {
     bool is_history;       /* it has failed, and the job has gone on in another */
     bool is_ready;
     nanos born;
+    uint64_t left; /* bits by its ranks: those whose goodbye another has heard */
     job_seat seats[RANKS_MAX];
 } job_comm;
 

@@ -247,27 +247,3 @@ void render_timeline(FILE *out, const job *whole, const char *gaps)
     write_gaps(out, gaps);
     fputs("]}}\n", out);
 }
-
-void render_gaps(FILE *out, const job *whole, bool is_from_dumps)
-{
-    for (size_t i = 0; i < whole->process_count; i++) {
-        const job_process *process = whole->processes[i];
-        const job_seat *lacking = NULL;
-        each_comm (comm, whole)
-            each_seat (seat, comm)
-                if (seat->process == process && !seat_is_heard(seat) &&
-                    seat->presence != PRESENCE_LEFT && (is_from_dumps || !comm->is_history))
-                    lacking = seat;
-        if (lacking && (!process->reports || process->reports->source == SOURCE_CARD))
-            fprintf(out, "%s %s\n", job_name_seat(lacking).text,
-                    is_from_dumps ? "is missing: there is no dump of it" : "is missing: no reply");
-    }
-    each_comm (comm, whole) {
-        uint64_t strangers = 0;
-        each_seat (seat, comm)
-            strangers |= seat->process ? 0 : rank_bit(seat->job_rank);
-        if (strangers)
-            fprintf(out, "nothing is known of %s of %s\n", words_ranks(strangers).text,
-                    job_name_comm(whole, comm).text);
-    }
-}

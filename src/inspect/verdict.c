@@ -267,6 +267,20 @@ static bool blame_rail(verdict *found)
     return true;
 }
 
+/* A job whose ranks all hang outside Belay waits for nothing in it. */
+static void say_healthy(const job *whole, verdict *found)
+{
+    int count = __builtin_popcountll(found->ranks & ~found->left);
+    say(found, "healthy: %d rank%s, and nothing is stuck", count, count == 1 ? "" : "s");
+    nanos idle = NANOS_NEVER;
+    each_comm (comm, whole)
+        each_seat (seat, comm)
+            if (seat_is_heard(seat))
+                idle = nanos_min(idle, seat_idle_time(seat));
+    if (idle >= found->waits.patience && idle < NANOS_NEVER)
+        say(found, "; the last call of any rank was %s ago", words_age(idle).text);
+}
+
 /* A recovery that waits for a live rank matters more than the failure that it is to mend. */
 static job_wait *find_held_up_decision(const wait_list *list)
 {
@@ -288,9 +302,8 @@ static bool find_cause(const job *whole, verdict *found)
         return true;
     if (found->waits.count && found->waits.waits->is_stuck)
         return blame_waits(whole, found, found->waits.waits);
-    int count = __builtin_popcountll(found->ranks & ~found->left);
     if (!blame_setting_up(whole, found) && !blame_rail(found))
-        say(found, "healthy: %d rank%s, and nothing is stuck", count, count == 1 ? "" : "s");
+        say_healthy(whole, found);
     return true;
 }
 

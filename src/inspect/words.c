@@ -24,7 +24,8 @@ static int character_bytes(const unsigned char *at)
     }
     bool is_valid = *at >= 0xc0 && *at < 0xf8 && code >= least[bytes] && code <= 0x10ffff &&
                     (code < 0xd800 || code > 0xdfff);
-    return is_valid ? bytes : 0;
+    bool ends_line = code == 0x2028 || code == 0x2029;
+    return is_valid && !ends_line ? bytes : 0;
 }
 
 void words_clean(char *text, size_t capacity)

@@ -39,6 +39,12 @@ class Verdicts(PuppetTest):
             rank.order(f"loop 0 100000 {20 * rank.rank}")
         self.expect(0, self.start(BELAY, "status"))
 
+    def test_a_job_that_has_made_no_call_for_long_says_so(self) -> None:
+        self.job(2)
+        self.assertNotIn("last call", self.status(0, "--stuck-after", "10m"))
+        idle = r"\Ahealthy: .*; the last call of any rank was [\d.]+ m?s ago\n"
+        self.assertRegex(self.status(0, "--stuck-after", "1ms"), idle)
+
     def test_one_of_64_ranks_has_not_posted(self) -> None:
         ranks = self.job(64, BELAY_NAME="dp", BELAY_HOST="node5")
         self.do(ranks, "loop 0 2 0")
@@ -196,7 +202,8 @@ class Hosts(PuppetTest):
             began = time.monotonic()
             self.assertEqual(self.expect_cause("no_reply", 1)["cause"]["host"], "host1")
             self.assertLess(time.monotonic() - began, GENEROUS_SECONDS)
-        self.status(3)
+        outside = self.expect(3, self.start(BELAY, "status", ranks[1].pid))
+        self.assertIn(f"pid {ranks[1].pid} is a rank in another", outside.stderr)
 
     def test_waits_are_followed_as_far_as_this_hosts_secrets_reach(self) -> None:
         ranks = self.launch_on_two_hosts(4)
@@ -291,6 +298,14 @@ class Finding(PuppetTest):
         self.assertEqual(self.report(0, self.launcher.child.pid)["size"], len(second))
         self.assertIn('"third"', self.expect(3, self.start(BELAY, "status", "third")).stderr)
 
+    def test_a_name_may_be_in_any_case_unless_that_is_ambiguous(self) -> None:
+        self.job(1, BELAY_NAME="Dp")
+        self.assertEqual(self.report(0, "DP")["size"], 1)
+        self.call(BELAY, "trace", "--job", " ")
+        self.job(2, BELAY_NAME="dp")
+        self.assertEqual(self.report(0, "dp")["size"], 2)
+        self.status(2, "DP")
+
     def test_killed_ranks_leave_no_file_and_no_job(self) -> None:
         places = {"TMPDIR": self.folder / "tmp", "XDG_RUNTIME_DIR": self.folder / "run"}
         for place in places.values():
@@ -327,12 +342,15 @@ class Finding(PuppetTest):
 
 
 class Forms(PuppetTest):
-    def test_prometheus_and_json_keep_a_users_text_as_text(self) -> None:
-        name = 'a "b" \\ é'
-        ranks = self.job(2, BELAY_NAME=name, BELAY_HOST="h\udcff\x1b[1m")
+    def test_json_prometheus_and_traces_keep_a_users_text_as_text(self) -> None:
+        given, name = 'a "b" \\ é\r\nc\u2028d\x85e\\', 'a "b" \\ é  c???d??e\\'
+        ranks = self.job(2, BELAY_NAME=given, BELAY_HOST="h\udcff\x1b[1m")
         self.do(ranks[:1], "allreduce 0")
-        cause = self.report(1)["cause"]
+        (line,) = self.status(1, "--json").splitlines()
+        cause = json.loads(line)["cause"]
         self.assertEqual((cause["comm"], cause["host"]), (name, "h? [1m"))
+        events = json.loads(self.call(BELAY, "trace").stdout)["traceEvents"]
+        self.assertEqual({event["args"]["comm"] for event in events if event["ph"] != "M"}, {name})
 
         lines = self.status(1, "--prometheus").splitlines()
         samples = dict(line.rsplit(" ", 1) for line in lines if not line.startswith("#"))

@@ -15,7 +15,7 @@ from typing import Any
 from puppets import Puppet, PuppetTest
 from support import BELAY, SOURCE, Word, main
 
-# Written by release 0.1.0. Never replace them: users have such files.
+# Never replace them: users have such files, and later releases must read them.
 STORED = SOURCE / "tests" / "tool" / "dumps-v1"
 
 
@@ -128,6 +128,36 @@ class Dumps(TraceTest):
         self.assertEqual(timeline.names(0, "X"), [f"allreduce #{n}" for n in range(3)])
         kinds = [name.split(":")[0] for name in timeline.names(0, "i")]
         self.assertEqual(kinds, ["created", "created", "failure", "destroyed", "failure"])
+
+    def test_a_rank_that_is_killed_after_an_earlier_dump_is_still_missed(self) -> None:
+        ranks = self.job(2)
+        self.do(ranks, "set name first", "create 1", "wait", "abort 1", "destroy 1", "wait")
+        self.do(ranks[:1], "allreduce 0")
+        ranks[0].order("wait\nexit")
+        os.kill(ranks[1].pid, signal.SIGKILL)
+        self.launcher.finish()
+        (gap,) = self.trace(self.dumps).gaps
+        self.assertRegex(gap, r'\Arank 1 .* no dump of it from the failure of "world"')
+
+    def test_communicators_that_fail_together_share_their_dumps(self) -> None:
+        survivor, victim = ranks = self.job(2)
+        self.do(ranks, *(f"create {slot}" for slot in range(1, 8)), "wait")
+        os.kill(victim.pid, signal.SIGKILL)
+
+        def failures() -> int:
+            trace = self.start(BELAY, "trace", self.dumps).finish()
+            return trace.stdout.count('"name":"failure: rank 1')
+
+        self.wait_until(lambda: failures() == 8)
+        self.end([survivor])
+        self.assertLessEqual(len(list(self.dumps.iterdir())), 4)
+
+    def test_an_exit_writes_a_dump_that_was_put_off(self) -> None:
+        ranks = self.job(1)
+        self.do(ranks, "create 1", "wait")
+        ranks[0].order("abort 0\nabort 1")
+        self.end(ranks)
+        self.assertEqual(" ".join(self.trace(self.dumps).names(0, "i")).count("failure:"), 2)
 
     def test_a_failed_create_is_dumped(self) -> None:
         ranks = self.launch(2, BELAY_INIT_TIMEOUT="200ms")
