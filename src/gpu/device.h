@@ -42,6 +42,7 @@ typedef struct device {
     pthread_mutex_t signal_lock;
     list_node signal_pages;
     int signal_fd;
+    size_t signal_page_bytes; /* 0 before the first */
     size_t signal_bytes_left;
 
     keepsake_stock keepsakes;

@@ -10,6 +10,7 @@
 #include "gpu/placement.h"
 #include "gpu/signals.h"
 #include "gpu/staging.h"
+#include "util/fd.h"
 #include "util/log.h"
 #include "util/refusal.h"
 #include "util/thread.h"
@@ -84,6 +85,7 @@ static void free_once_drained(void *arg)
     launcher_free(&gpu->launcher);
     tracker_free(&gpu->tracker);
     staging_free(&gpu->staging);
+    fd_close(&gpu->signal_fd);
     device_window_free_paths(&gpu->window_paths);
     device_return_pinned(gpu->device, gpu->page);
     device_return_pinned(gpu->device, gpu->proxy_memory);
@@ -237,7 +239,7 @@ static belay_status start_copy_engine(gpu *gpu, const uint64_t *words)
     int size = gpu->roster->size;
     for (int rank = 0; rank < size; rank++) {
         size_t offset = (uint32_t)words[rank] - 1;
-        if (offset > SIGNAL_PAGE_BYTES - (size_t)size * sizeof(copy_signals))
+        if (offset > gpu->signal_pages[rank]->bytes - (size_t)size * sizeof(copy_signals))
             return refuse(BELAY_ERR_INTERNAL, "the signals of rank %d are outside its page", rank);
         gpu->copier.signals[rank] = gpu->signal_pages[rank]->address + offset;
     }

@@ -243,6 +243,15 @@ typedef struct episode {
     bool is_brief; /* too short for a verdict on silence */
 } episode;
 
+static episode draw_episode_without_cables(int dice, int timeout)
+{
+    if (dice < 10)
+        return (episode){1U << FAULT_STOP | 1U << FAULT_KILL, 2 * timeout, false};
+    if (dice < 70)
+        return (episode){1U << FAULT_STOP, timeout / 8, true};
+    return (episode){1U << FAULT_KILL, 0, true};
+}
+
 static episode draw_episode(director *self)
 {
     /* The guest's control connections cross no cable, so it has no true partition. */
@@ -251,6 +260,8 @@ static episode draw_episode(director *self)
     int timeout = self->shared->plan.peer_timeout_ms;
     /* A CUDA process takes long to start. */
     int dice = draw(self, self->shared->plan.on_gpu ? 88 : 100);
+    if (self->hands.shape.hosts == 1)
+        return draw_episode_without_cables(dice, timeout);
     if (dice < 10)
         return (episode){CABLE_FAULTS | silences | 1U << FAULT_KILL, 2 * timeout, false};
     if (dice < 50)

@@ -13,6 +13,8 @@
 #define BYTES_PER_COMMUNICATOR 2048
 /* Each can keep two pages of the heap from being given back. */
 #define RESIDENT_PER_COMMUNICATOR 8192
+#define SIGNAL_PAGE_BYTES (64 * (long)KiB)
+#define SIGNALS_PER_PAGE 512
 #define HEAP_SLACK (256 * (long)KiB)
 /* The C library keeps threads' stacks and heaps for their next use. */
 #define MAPPINGS_SLACK 48
@@ -36,23 +38,30 @@ static void print_summary(const director *boss, int faults)
 static void expect_flat(const director *boss, const footprint *first, const footprint *last)
 {
     const soak_plan *plan = &boss->shared->plan;
-    /* On a GPU, a process keeps the signal page of each neighbour that it has ever had. */
-    int signal_pages = plan->on_gpu ? boss->faults[FAULT_KILL] + plan->shape.ranks : 0;
     long communicators = last->communicators - first->communicators;
+    /* On a GPU, a process keeps the signal pages of each neighbour that it has ever had. */
+    long pages_each = 1 + communicators * plan->shape.ranks / SIGNALS_PER_PAGE;
+    long signal_pages =
+        plan->on_gpu ? boss->faults[FAULT_KILL] + plan->shape.ranks * pages_each : 0;
     printf("over %ld communicators of one process: descriptors %d to %d, threads %d to %d, "
-           "mappings %d to %d, heap %ld to %ld KiB, resident %ld to %ld KiB\n",
+           "mappings %d to %d (shared %d to %d), heap %ld to %ld KiB, resident %ld to %ld KiB\n",
            communicators, first->held.descriptors, last->held.descriptors, first->held.threads,
-           last->held.threads, first->held.mappings, last->held.mappings, first->heap_bytes >> 10,
+           last->held.threads, first->held.mappings, last->held.mappings,
+           first->held.shared_mappings, last->held.shared_mappings, first->heap_bytes >> 10,
            last->heap_bytes >> 10, first->resident_bytes >> 10, last->resident_bytes >> 10);
-    expect(last->held.descriptors <= first->held.descriptors);
+    if (last->held.descriptors - last->has_signal_page >
+        first->held.descriptors - first->has_signal_page)
+        fail("descriptors have leaked\nfirst:%s\nlast:%s", first->descriptor_names,
+             last->descriptor_names);
     expect(last->held.threads <= first->held.threads);
     expect(last->held.shared_mappings <= first->held.shared_mappings + signal_pages);
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
     expect(last->held.mappings <= first->held.mappings + signal_pages + MAPPINGS_SLACK);
     expect(last->heap_bytes <=
            first->heap_bytes + HEAP_SLACK + communicators * BYTES_PER_COMMUNICATOR);
-    long slack_mib = signal_pages + (plan->on_gpu ? RESIDENT_SLACK_MIB_CUDA : RESIDENT_SLACK_MIB);
+    long slack_mib = plan->on_gpu ? RESIDENT_SLACK_MIB_CUDA : RESIDENT_SLACK_MIB;
     expect(last->resident_bytes <= first->resident_bytes + slack_mib * (long)MiB +
+                                       signal_pages * SIGNAL_PAGE_BYTES +
                                        communicators * RESIDENT_PER_COMMUNICATOR);
 #endif
 }
@@ -66,7 +75,7 @@ static void soak(bool on_gpu)
                       .on_gpu = on_gpu,
                       .over_rdma = cluster_is_softroce_guest()};
     plan.shape.ranks = knob("SOAK_RANKS", on_gpu ? 3 : 5, 3, SEATS_MAX);
-    plan.shape.hosts = knob("SOAK_HOSTS", on_gpu ? 2 : 3, 2, CLUSTER_HOSTS_MAX);
+    plan.shape.hosts = knob("SOAK_HOSTS", on_gpu ? 2 : 3, 1, CLUSTER_HOSTS_MAX);
     plan.shape.rails = knob("SOAK_RAILS", 2, 2, CLUSTER_RAILS_MAX);
     expect(plan.shape.hosts <= plan.shape.ranks);
 

@@ -32,6 +32,8 @@ typedef struct footprint {
     long heap_bytes;
     long resident_bytes;
     long communicators; /* that it has had */
+    bool has_signal_page;
+    char descriptor_names[3000];
 } footprint;
 
 typedef struct seat {

@@ -168,8 +168,7 @@ static belay_config *configure(void)
     set_option(config, "secret", plan->folder);
     set_option(config, "transports", transports[plan->over_rdma][variant % 4 == 3]);
     set_option(config, "device", plan->on_gpu ? "0" : "none");
-    /* The first era takes what a process keeps for life, such as the copy engine's signal page. */
-    set_option(config, "gpu_engine", self.era == 1 ? "copy" : engines[variant % 3]);
+    set_option(config, "gpu_engine", engines[variant % 3]);
     for (int rail = 0; rail < plan->shape.rails; rail++)
         snprintf(text + strlen(text), sizeof text - strlen(text), "%s%s,",
                  plan->over_rdma ? "rxe_" : "", cluster_nic_name((cable){host, rail}).text);
@@ -261,6 +260,20 @@ static void work(void)
 
 /* ---- Between eras ---- */
 
+static void name_descriptor(int fd, void *arg)
+{
+    footprint *held = arg;
+    char path[32];
+    char name[48] = "";
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    if (readlink(path, name, sizeof name - 1) < 0)
+        return;
+    size_t used = strlen(held->descriptor_names);
+    snprintf(held->descriptor_names + used, sizeof held->descriptor_names - used, " %s", name);
+    /* A process keeps one from the first time that it uses the copy engine, which may be late. */
+    held->has_signal_page |= strstr(name, "belay-signals") != NULL;
+}
+
 static footprint measure(void)
 {
     /* Threads end, and descriptors close, a moment after the last token. */
@@ -270,9 +283,13 @@ static footprint measure(void)
     FILE *file = fopen("/proc/self/statm", "re");
     expect(file && fgets(sizes, sizeof sizes, file) && fclose(file) == 0);
     struct mallinfo2 heap = mallinfo2();
-    return (footprint){process_holdings(), (long)(heap.uordblks + heap.hblkhd),
-                       strtol(strchr(sizes, ' '), NULL, 10) * sysconf(_SC_PAGESIZE),
-                       self.communicators};
+    long resident_pages = strtol(strchr(sizes, ' '), NULL, 10);
+    footprint now = {.held = process_holdings(),
+                     .heap_bytes = (long)(heap.uordblks + heap.hblkhd),
+                     .resident_bytes = resident_pages * sysconf(_SC_PAGESIZE),
+                     .communicators = self.communicators};
+    process_each_descriptor(name_descriptor, &now);
+    return now;
 }
 
 void worker_main(stage *shared, int seat_number, bool is_replacement)
