@@ -92,6 +92,9 @@ static void note_posted(const call *c, belay_token token)
                                       [CALL_RECV] = LANE_RECEIVES,
                                       [CALL_PUT] = LANE_PUTS,
                                       [CALL_WAIT] = LANE_WAITS};
+    /* Its token has ended already, and would hide earlier work that has not. */
+    if (device_is_capturing(c->stream))
+        return;
     if (call_is_collective(c))
         comm_note_posted(c->comm, LANE_COLLECTIVES, 0, token);
     else

@@ -34,7 +34,7 @@ ncclResult_t ncclMemFree(void *memory)
     return memory ? report_status(__func__, belay_memory_free(memory)) : ncclSuccess;
 }
 
-/* Collectives go through Belay's own memory, so a buffer needs no preparation. */
+/* Peers write only into windows, so this kind of registration gains nothing. */
 ncclResult_t ncclCommRegister(ncclComm_t comm, void *memory, size_t bytes, void **handle)
 {
     (void)bytes;

@@ -148,6 +148,33 @@ TEST(a_captured_group_is_right_in_every_replay)
     run_program(2, replay_a_group);
 }
 
+static void capture_behind_stuck_work(job_rank *self)
+{
+    ncclComm_t comm = join(self, 1);
+    trial t = sum_for(comm, 1000, 1);
+    if (self->rank == 0) {
+        void *aside = device_new_stream();
+        cudaGraph_t graph = NULL;
+        expect_success(post(&t, comm, self->opts.stream));
+        expect_cuda(cudaStreamBeginCapture(aside, cudaStreamCaptureModeGlobal));
+        expect_success(post(&t, comm, aside));
+        expect_cuda(cudaStreamEndCapture(aside, &graph));
+        expect_cuda(cudaGraphDestroy(graph));
+    }
+    rank_meet(self);
+    if (self->rank == 0)
+        expect_result(ncclCommDestroy(comm), ncclRemoteError);
+    else
+        expect_success(ncclCommAbort(comm));
+    expect_stream_drains(self);
+    trial_abandon(&t);
+}
+
+TEST(a_capture_hides_no_failed_work_from_destroy)
+{
+    run_program(2, capture_behind_stuck_work);
+}
+
 /* ---- Windows ---- */
 
 static void register_across_hosts(job_rank *self)

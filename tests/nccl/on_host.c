@@ -55,6 +55,12 @@ int device_current(void)
     return 0;
 }
 
+bool device_is_capturing(cudaStream_t stream)
+{
+    (void)stream;
+    return false;
+}
+
 ncclResult_t device_choose(belay_config *options, int device)
 {
     (void)options;
