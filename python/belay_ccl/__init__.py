@@ -23,6 +23,7 @@ from ._errors import (
     StaleError,
     UnsupportedError,
 )
+from ._memory import DeviceMemory
 from ._native import lib as _lib
 from ._operations import group
 from ._paths import include_dir, kernel_options, library_dir, tool_path
@@ -41,6 +42,7 @@ __all__ = [
     "Communicator",
     "DeadlineError",
     "DeviceError",
+    "DeviceMemory",
     "ExcludedError",
     "FailedError",
     "InternalError",

@@ -12,6 +12,7 @@ from types import TracebackType
 from typing import Any, TypeAlias
 
 from . import _native
+from ._arrays import HOST, Array, describe
 from ._errors import BelayError, InvalidError, checked, error_for, failure_of
 from ._native import as_int, as_unsigned, lib, opts_for, text
 from ._operations import Operations
@@ -185,6 +186,18 @@ class Communicator(Operations):
     ) -> Window:
         """A collective: zeroed memory that peers put into. All must ask for as many signals."""
         window = Window(self, nbytes, signals, on_device, timeout)
+        if wait:
+            window.ready.wait()
+        return window
+
+    def attach(
+        self, array: Array, signals: int = 1, *, wait: bool = True, timeout: float | None = None
+    ) -> Window:
+        """As window, over a DeviceMemory or an array within one, whose contents stay."""
+        address, count, element, device, _ = describe(array, True)
+        if device == HOST:
+            raise InvalidError("the array is in host memory, not within a DeviceMemory")
+        window = Window(self, count * element.size, signals, True, timeout, address)
         if wait:
             window.ready.wait()
         return window

@@ -37,7 +37,7 @@ def _map_again(address: int, nbytes: int) -> memoryview:
 
 
 class Window:
-    """Made by Communicator.window, and destroyed with its communicator at the latest.
+    """Made by Communicator.window or attach, and destroyed with its communicator at the latest.
 
     A signal is a counter for each sender and index. It starts at 0, and rises only after all
     earlier puts to that peer are visible. On a device window, calls that take no array need
@@ -45,7 +45,13 @@ class Window:
     """
 
     def __init__(
-        self, comm: Operations, nbytes: int, signals: int, on_device: bool, timeout: float | None
+        self,
+        comm: Operations,
+        nbytes: int,
+        signals: int,
+        on_device: bool,
+        timeout: float | None,
+        address: int | None = None,
     ) -> None:
         self.nbytes = as_unsigned(nbytes, "nbytes")
         self.signals = as_int(signals, "signals")
@@ -53,9 +59,10 @@ class Window:
         self._comm = comm
         self._handle = ctypes.c_void_p()
         self._destroyed: Token[None] | None = None
-        arguments = (comm._scope.handle, self.nbytes, self.signals, self._handle)
+        make, place = (lib.window_create, []) if address is None else (lib.window_attach, [address])
+        arguments = (comm._scope.handle, *place, self.nbytes, self.signals, self._handle)
         opts = opts_for(0 if on_device else None, timeout)
-        self.ready: Token[Window] = post(Token(comm._scope), lib.window_create, arguments, opts)
+        self.ready: Token[Window] = post(Token(comm._scope), make, arguments, opts)
         self.ready._make_result = lambda: self
 
     @property

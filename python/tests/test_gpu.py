@@ -170,6 +170,24 @@ class Windows(PackageTest):
             self.assertEqual(inbox.sum().item(), 1000 * (peer + 1))
             comm.barrier().wait()
 
+    @on_ranks(2, BELAY_GPU_ENGINE="kernel")
+    def test_attached_memory_keeps_its_contents_and_takes_puts_and_sums(self) -> None:
+        with belay_ccl.DeviceMemory(9 << 20) as memory, Communicator(device=0) as comm:
+            self.assertRaisesRegex(ValueError, "not within", comm.attach, cupy.ones(4))
+            values = cupy.asarray(memory).view("f")[1024:]
+            values.fill(comm.rank + 1)
+            with comm.attach(values) as window:
+                self.assertEqual(window.nbytes, values.nbytes)
+                comm.allreduce(values).wait()
+                self.assertEqual((values.get() != 3).sum(), 0)
+                comm.barrier().wait()
+                window.put(cupy.full(1, 7, "f"), 1 - comm.rank, offset=4, signal=0)
+                window.wait_signal(1 - comm.rank, at_least=1, stream=0).wait()
+                self.assertEqual(values[:3].get().tolist(), [3, 7, 3])
+                comm.barrier().wait()
+        self.assertRaises(belay_ccl.StaleError, getattr, memory, "__cuda_array_interface__")
+        memory.free()
+
     def stale_put(self) -> None:
         count, rounds = 262_144, 4
         add_and_put, wait_and_read = kernel("add_and_put"), kernel("wait_and_read")

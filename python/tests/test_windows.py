@@ -62,6 +62,8 @@ class Windows(PackageTest):
             self.assertRaises(InvalidError, window.put, b"x", 1)
             self.assertRaises(InvalidError, window.signal, 0, 1)
             self.assertRaises(belay_ccl.RefusedError, window.handle)
+            self.assertRaisesRegex(InvalidError, "host memory", comm.attach, bytearray(8))
+            self.assertRaises(belay_ccl.RefusedError, belay_ccl.DeviceMemory, 8, device=9999)
             self.assertFalse(hasattr(window, "__cuda_array_interface__"))
             self.assertEqual((comm.failure, bytes(window.memory)), (None, bytes(16)))
 
