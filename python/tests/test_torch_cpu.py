@@ -67,6 +67,12 @@ class Backend(TorchTest):
     def test_sends_and_receives(self) -> None:
         self.fork("torch_collectives.sends_and_receives", 0, 0, 0)
 
+    def test_many_receives_may_come_before_the_first_send(self) -> None:
+        self.fork("torch_collectives.many_receives_before_the_first_send", 0, 0)
+
+    def test_a_callback_may_wait_for_a_future(self) -> None:
+        self.fork("torch_collectives.a_callback_may_wait_for_a_future", 0, 0)
+
     def test_tags_out_of_order_are_an_error(self) -> None:
         self.fork("torch_collectives.tags_out_of_order_are_an_error", 0, 0)
 

@@ -5,6 +5,7 @@ All ranks share GPU 0, which NCCL itself refuses. Some cases kill a rank: never 
 
 import importlib.util
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -39,24 +40,33 @@ class GpuTest(PackageTest):
         """`killed` ranks die in the last scenario."""
         flags += ("--nccl",) * (backend == "nccl")
         command = [sys.executable, str(JOBS), "cuda:0", backend, *scenarios]
-        result = self.start(BELAY, "run", *flags, "-n", ranks, "--", *command).finish()
+        job = self.start(BELAY, "run", *flags, "-n", ranks, "--", *command)
+        try:
+            result = job.finish()
+        except subprocess.TimeoutExpired:
+            job.child.terminate()  # each rank says where it is
+            result = job.finish()
         output = result.stdout + result.stderr
-        passes = [output.count(f"passed {scenario}\n") for scenario in scenarios]
+        passes = [output.count(f"passed {scenario} in ") for scenario in scenarios]
         self.assertEqual(passes, [ranks] * (len(scenarios) - 1) + [ranks - killed], output)
         self.assertEqual(result.returncode, 128 + signal.SIGKILL if killed else 0, output)
 
 
 class Backend(GpuTest):
-    def test_collectives_equal_gloos(self) -> None:
-        names = ["reductions", "moves", "lists_of_any_sizes", "premultiplied_sums"]
-        names += ["bool_stays_0_or_1", "sends_and_receives", "new_groups", "other_forms"]
+    def test_reductions_equal_gloos(self) -> None:
+        names = ["reductions", "premultiplied_sums", "bool_stays_0_or_1"]
+        self.launch(3, "belay", collectives(*names))
+
+    def test_moves_equal_gloos(self) -> None:
+        names = ["moves", "lists_of_any_sizes", "sends_and_receives", "new_groups", "other_forms"]
         self.launch(3, "belay", collectives(*names, "bad_calls_are_refused_and_harm_nothing"))
 
     def test_ddp_and_fsdp2_have_gloos_losses(self) -> None:
         self.launch(2, "belay", training("ddp", "fsdp2", "with_device_id"))
 
-    def test_streams_order_memory_and_graphs(self) -> None:
-        self.launch(2, "belay", collectives("streams_order_memory_and_graphs"))
+    def test_streams_order_memory_graphs_and_a_large_batch(self) -> None:
+        names = ["streams_order_memory_and_graphs", "many_receives_before_the_first_send"]
+        self.launch(2, "belay", collectives(*names))
 
     def test_resnet_has_the_same_losses_on_both_engines(self) -> None:
         self.require_module("torchvision")

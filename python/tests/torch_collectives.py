@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import threading
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -159,6 +160,41 @@ def sends_and_receives(job: Job, _: ProcessGroup) -> None:
     for work in dist.batch_isend_irecv(ring):
         work.wait()
     job.assertTrue(bool((theirs == left).all() and (small == left).all()))
+
+
+@in_group
+def many_receives_before_the_first_send(job: Job, _: ProcessGroup) -> None:
+    """More than Belay's own max_in_flight, and than Python's stack has room for."""
+    peer, count = 1 - job.rank, 400 if job.device.type == "cuda" else 600
+    values = torch.arange(count, device=job.device)
+    mine, theirs = values + job.rank, torch.full_like(values, -1)
+    batch = [dist.P2POp(dist.irecv, each, peer) for each in theirs]
+    batch += [dist.P2POp(dist.isend, each, peer) for each in mine]
+    for work in dist.batch_isend_irecv(batch):
+        work.get_future().wait()
+    job.assert_same(theirs, values + peer)
+
+
+@in_group
+def a_callback_may_wait_for_a_future(job: Job, _: ProcessGroup) -> None:
+    """Each of rank 0's operations is still pending when its future is made."""
+
+    def start(turn: str) -> torch.futures.Future[list[Tensor]]:
+        if job.rank == 1:
+            job.store.wait([turn])
+        return dist.all_reduce(data, async_op=True).get_future()  # type: ignore[no-any-return]
+
+    def sum_again(_: object) -> None:
+        second = start("second")
+        job.store.set("second", "")
+        second.wait()
+        is_done.set()
+
+    data, is_done = torch.ones(3), threading.Event()
+    start("first").then(sum_again)
+    job.store.set("first", "")
+    job.assertTrue(is_done.wait(20))
+    job.assert_same(data, torch.full([3], 4.0))
 
 
 @in_group

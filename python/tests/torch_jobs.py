@@ -6,7 +6,9 @@ As a rank: torch_jobs.py DEVICE BACKEND MODULE.SCENARIO... It runs them all, als
 import faulthandler
 import importlib
 import os
+import signal
 import sys
+import time
 import traceback
 import unittest
 from collections.abc import Callable
@@ -60,15 +62,17 @@ class in_group:
 
 def run_scenarios(device: str, backend: str, names: list[str]) -> int:
     faulthandler.enable()
+    faulthandler.register(signal.SIGTERM, chain=True)
     if backend == "belay":
         importlib.import_module("belay_ccl.torch")
     status = 0
     for name in names:
         module, function = name.split(".")
+        start = time.monotonic()
         try:
             job = Job(device, backend, os.path.join(os.environ["HOME"], name))
             getattr(importlib.import_module(module), function)(job)
-            print(f"passed {name}", flush=True)
+            print(f"passed {name} in {time.monotonic() - start:.1f} s", flush=True)
         except Exception:
             traceback.print_exc()
             status = 1

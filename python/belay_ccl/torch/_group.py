@@ -30,9 +30,15 @@ from ._work import Work
 
 BACKEND = "belay"
 LONGEST_TIMEOUT = timedelta(hours=1000)
+# Programs post all of their receives before the first send, so to wait for room may be to deadlock.
+MAX_IN_FLIGHT = 16384
 _BATCH_CODE = inspect.unwrap(dist.batch_isend_irecv).__code__
 
 Tensors: TypeAlias = Sequence[Tensor]
+
+
+def _has_variable(option: str) -> bool:
+    return bool(os.environ.get(f"BELAY_{option.upper()}", "").strip())
 
 
 def create_group(given: Any, options: Mapping[str, Any] | None) -> BelayProcessGroup:
@@ -42,9 +48,10 @@ def create_group(given: Any, options: Mapping[str, Any] | None) -> BelayProcessG
     milliseconds = max(min(given.timeout, LONGEST_TIMEOUT) // timedelta(milliseconds=1), 1)
     defaults = {"name": f"torch:{given.group_id}"}
     for name in ("init_timeout", "op_timeout"):
-        variable = os.environ.get(f"BELAY_{name.upper()}", "").strip()
-        if not variable or given.timeout != dist.default_pg_timeout:
+        if not _has_variable(name) or given.timeout != dist.default_pg_timeout:
             defaults[name] = f"{milliseconds}ms"
+    if not _has_variable("max_in_flight"):
+        defaults["max_in_flight"] = str(MAX_IN_FLIGHT)
     members = given.global_ranks_in_group or range(given.group_size)
     # A held stream would keep the program from its last checkpoint.
     merged = {**defaults, **(options or {}), "on_failure": "release"}

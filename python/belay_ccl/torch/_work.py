@@ -144,15 +144,26 @@ class Work(dist.Work):
             self.confirm()
             return self.plan.results
 
-        def await_next(_: object = None) -> None:
-            if token := next(tokens, None):
+        def await_next(latest: Token[None] | None = None) -> None:
+            if token := next(unfinished, None):
                 token.add_done_callback(await_next)
+            elif latest:
+                _complete_apart(ended)
             else:
                 ended.set_result(None)
 
         # C++ takes what set_exception gives for a value; only a callback that raises is an error.
         ended: torch.futures.Future[None] = torch.futures.Future()
         future = ended.then(outcome)
-        tokens = iter(self._tokens)
+        unfinished = (token for token in self._tokens if not token.done())
         await_next()
         return future
+
+
+def _complete_apart(future: torch.futures.Future[None]) -> None:
+    """Not on the thread that all tokens share: a callback may wait for another future, as those of
+    PowerSGD do."""
+    try:
+        threading.Thread(target=future.set_result, args=[None], daemon=False).start()
+    except RuntimeError:  # the interpreter is leaving, or there is no thread to be had
+        future.set_result(None)
