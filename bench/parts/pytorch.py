@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import statistics
 import sys
 import tempfile
 
@@ -67,19 +68,23 @@ def kill_torch_ranks(options: Options, device: str) -> None:
     extra = torch_environment(options, on_gpu=False) | {"BELAY_LOG": "off"}
     extra["CUDA_MPS_PIPE_DIRECTORY"] = "/nonexistent"
     script = [sys.executable, "-B", str(SOURCE / "bench" / "torch_kill.py"), device]
+    rounds = options.rounds or 5
     for ranks in options.ranks or [4]:
         output = Output()
-        with tempfile.TemporaryDirectory() as folder:
-            output.collect([*belay_run(options, ranks), *script, folder], extra)
-        print(f"\nKill to the next committed step, {device}; ms")
-        print("ranks     step   kill to commit   difference  target")
-        for before, step, taken in output.of_kind("figure"):
-            excess = float(taken) - float(step)
-            print(
-                f"{before:>5}{step:>9}{taken:>17}{excess:13.1f}{verdict(excess, 200)}", flush=True
-            )
-        if len(output.of_kind("figure")) != ranks - 1:  # the kills fail the launch itself
+        for _ in range(rounds):
+            with tempfile.TemporaryDirectory() as folder:
+                output.collect([*belay_run(options, ranks), *script, folder], extra)
+        figures = [[float(word) for word in line] for line in output.of_kind("figure")]
+        if len(figures) != rounds * (ranks - 1):  # the kills fail the launch itself
             raise Failed
+        print(f"\nKill to the next committed step, {device}; ms; medians of {rounds}")
+        print("ranks     step   kill to commit   worst difference  target")
+        for before in range(ranks, 1, -1):
+            pairs = [(step, taken) for count, step, taken in figures if count == before]
+            usual, recovery = map(statistics.median, zip(*pairs, strict=True))
+            excess = max(taken - step for step, taken in pairs)
+            line = f"{before:5}{usual:9.1f}{recovery:17.1f}{excess:19.1f}{verdict(excess, 200)}"
+            print(line, flush=True)
 
 
 def torch_kill(options: Options) -> None:
