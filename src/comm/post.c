@@ -100,10 +100,14 @@ belay_status post_operation(belay_comm *comm, const op_arguments *given, const b
     return post(comm, given, opts, group_of_this_thread(), token);
 }
 
-belay_status post_host_allgather(belay_comm *comm, const void *send, void *recv, size_t bytes,
-                                 const belay_opts *opts, belay_token *token)
+belay_status post_host_allgather(belay_comm *comm, op_errand errand, const void *send, void *recv,
+                                 size_t bytes, const belay_opts *opts, belay_token *token)
 {
-    op_arguments given = {
-        .kind = OP_ALLGATHER, .dtype = BELAY_U8, .count = bytes, .send = send, .recv = recv};
+    op_arguments given = {.kind = OP_ALLGATHER,
+                          .dtype = BELAY_U8,
+                          .redop = (belay_redop)errand,
+                          .count = bytes,
+                          .send = send,
+                          .recv = recv};
     return post(comm, &given, opts, NULL, token);
 }

@@ -16,13 +16,11 @@
 #include "util/thread.h"
 
 #define NO_COLOR (-1)
-#define TICKET_MARK UINT64_C(0x74696c7073796c62)
 #define RETRY_DELAY (10 * MILLISECOND)
 /* How long the others get to hear why this rank will not come. */
 #define FAREWELL_PATIENCE (500 * MILLISECOND)
 
 typedef struct ticket {
-    uint64_t mark; /* tells it from the data of a user's allgather */
     int32_t color;
     int32_t key;
     belay_unique_id id;
@@ -92,8 +90,7 @@ static bool is_genuine(const ticket *given)
 {
     root_location location;
     secret_key key;
-    return given->mark == TICKET_MARK &&
-           (given->color == NO_COLOR || unique_id_parse(&given->id, &location, &key) == BELAY_OK);
+    return given->color == NO_COLOR || unique_id_parse(&given->id, &location, &key) == BELAY_OK;
 }
 
 static void check_tickets(split *job)
@@ -103,8 +100,7 @@ static void check_tickets(split *job)
             continue;
         job->outcome = BELAY_ERR_MISMATCH;
         abort_fail(&job->parent->scope, job->outcome, rank,
-                   "rank %d posted an allgather where rank %d posted a split", rank,
-                   job->parent->rank);
+                   "rank %d sent a split's id that rank %d cannot read", rank, job->parent->rank);
     }
 }
 
@@ -204,8 +200,8 @@ static belay_status post_exchange(split *job, const belay_opts *opts)
     belay_opts own = job->child ? (belay_opts){.size = sizeof own} : *opts;
     own.timeout_ms =
         job->plan.timeout >= NANOS_NEVER ? BELAY_FOREVER : job->plan.timeout / MILLISECOND;
-    return post_host_allgather(job->parent, &job->own, job->tickets, sizeof job->own, &own,
-                               &job->exchange);
+    return post_host_allgather(job->parent, ERRAND_SPLIT, &job->own, job->tickets, sizeof job->own,
+                               &own, &job->exchange);
 }
 
 /* ---- The call ---- */
@@ -296,7 +292,7 @@ belay_status belay_comm_split(belay_comm *comm, int color, int key, const belay_
     belay_status status = comm_enter(comm);
     if (status == BELAY_OK) {
         int before = thread_forbid_cancel();
-        ticket own = {.mark = TICKET_MARK, .color = color, .key = key};
+        ticket own = {.color = color, .key = key};
         status = check_and_split(comm, own, config, child, opts, &issued);
         comm_leave(comm);
         thread_restore_cancel(before);

@@ -14,12 +14,9 @@
 #include "util/thread.h"
 #include "window/host_window.h"
 
-#define TICKET_MARK UINT64_C(0x776f646e69776c62)
-
 _Static_assert(GPU_WINDOW_FDS <= PARCEL_FDS, "a parcel has a place for each");
 
 typedef struct ticket {
-    uint64_t mark; /* tells it from the data of a user's allgather */
     uint64_t id;
     uint64_t bytes;
     int32_t signals;
@@ -101,11 +98,6 @@ static belay_status check_tickets(creation *self)
     const roster *group = &self->job.parts->roster;
     const ticket *first = &self->tickets[0];
     static const char *const places[] = {"host", "device"};
-    for (int rank = 0; rank < group->size; rank++)
-        if (self->tickets[rank].mark != TICKET_MARK)
-            abort_fail(scope_of(self), BELAY_ERR_MISMATCH, rank,
-                       "rank %d posted an allgather where rank %d created a window", rank,
-                       group->rank);
     for (int rank = 0; rank < group->size; rank++) {
         const ticket *theirs = &self->tickets[rank];
         if (theirs->signals != first->signals || theirs->is_on_device != first->is_on_device)
@@ -286,11 +278,12 @@ static belay_status add_window(creation *self, const window_arguments *given)
 static belay_status post_exchange(creation *self)
 {
     const belay_window *handle = self->job.window;
-    self->own = (ticket){TICKET_MARK, self->live->id, handle->view.bytes, handle->view.signals,
-                         handle->is_on_device};
+    self->own =
+        (ticket){self->live->id, handle->view.bytes, handle->view.signals, handle->is_on_device};
     int64_t timeout_ms = self->timeout >= NANOS_NEVER ? BELAY_FOREVER : self->timeout / MILLISECOND;
-    return post_host_allgather(handle->comm, &self->own, self->tickets, sizeof self->own,
-                               BELAY_OPTS(.timeout_ms = timeout_ms), &self->exchange);
+    return post_host_allgather(handle->comm, ERRAND_WINDOW_CREATE, &self->own, self->tickets,
+                               sizeof self->own, BELAY_OPTS(.timeout_ms = timeout_ms),
+                               &self->exchange);
 }
 
 static void start(creation *self)

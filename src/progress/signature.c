@@ -23,8 +23,16 @@ op_signature signature_as_posted(const op_signature *on_data)
     return posted;
 }
 
+static bool is_errand(const op_signature *signature)
+{
+    return signature->kind == OP_ALLGATHER && signature->redop != ERRAND_NONE &&
+           signature->redop < ERRAND_END;
+}
+
 const char *signature_kind_name(const op_signature *signature)
 {
+    static const char *const errands[ERRAND_END] = {
+        [ERRAND_SPLIT] = "split", [ERRAND_WINDOW_CREATE] = "window_create"};
     static const char *const names[OP_KIND_END] = {
         "operation",
         [OP_ALLREDUCE] = "allreduce",
@@ -42,6 +50,8 @@ const char *signature_kind_name(const op_signature *signature)
         [OP_PUT] = "put",
         [OP_WAIT] = "wait",
     };
+    if (is_errand(signature))
+        return errands[signature->redop];
     return names[signature->kind < OP_KIND_END ? signature->kind : 0];
 }
 
@@ -77,7 +87,7 @@ static void append_details(signature_text *out, const op_signature *signature)
         append(out, "%s, ", type);
     else if (signature->kind == OP_WAIT)
         append(out, "until %" PRIu64 ", ", signature->count);
-    else if (signature->kind != OP_BARRIER)
+    else if (signature->kind != OP_BARRIER && !is_errand(signature))
         append(out, "%" PRIu64 " x %s, ", signature->count, type);
     if (signature->kind == OP_ALLTOALLV && signature->count)
         append(out, "%" PRIu64 " for this pair, ", signature->count);

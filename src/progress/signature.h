@@ -23,6 +23,14 @@ typedef enum op_kind {
     OP_KIND_END
 } op_kind;
 
+/* Belay's own allgathers say in `redop` what they are for, so that they match no other. */
+typedef enum op_errand {
+    ERRAND_NONE,
+    ERRAND_SPLIT,
+    ERRAND_WINDOW_CREATE,
+    ERRAND_END
+} op_errand;
+
 /* Fields that a kind does not use are 0. The count of an alltoallv is 0 as posted, and that of the
  * pair's segment on the data. */
 typedef struct op_signature {

@@ -148,7 +148,26 @@ static void a_create_against_another_collective_is_a_mismatch(job_rank *self)
     } else {
         expect_failed_create(self, 1);
     }
-    expect_contains(expect_failure(self, BELAY_ERR_MISMATCH, ANY_RANK)->message, "barrier");
+    const belay_failure *failure = expect_failure(self, BELAY_ERR_MISMATCH, ANY_RANK);
+    expect_contains(failure->message, "barrier");
+    expect_contains(failure->message, "window_create #0 (on the host)");
+}
+
+/* Both ride on an allgather. */
+static void a_create_against_a_split_is_a_mismatch(job_rank *self)
+{
+    note("a create against a split");
+    belay_token split = 0;
+    if (self->rank == 1) {
+        belay_comm *none = NULL;
+        belay_comm_split(self->comm, -1, 0, NULL, &none, NULL, &split);
+        expect_ends(split, BELAY_ERR_MISMATCH);
+    } else {
+        expect_failed_create(self, 1);
+    }
+    const belay_failure *failure = expect_failure(self, BELAY_ERR_MISMATCH, ANY_RANK);
+    expect_contains(failure->message, "split #0");
+    expect_contains(failure->message, "window_create #0");
 }
 
 static void an_abort_ends_a_create_that_waits_for_a_rank(job_rank *self)
@@ -220,6 +239,7 @@ void windows_fail_with_their_cause(job_rank *self)
         a_timeout_says_whose_signal_stands_where,
         different_numbers_of_signals_are_a_mismatch,
         a_create_against_another_collective_is_a_mismatch,
+        a_create_against_a_split_is_a_mismatch,
         an_abort_ends_a_create_that_waits_for_a_rank,
         an_abort_ends_waits_and_puts,
     };
