@@ -166,13 +166,31 @@ __global__ void fill(uint32_t *words, size_t count, uint32_t seed)
 }
 
 /* From the end, which is the likeliest to be still on its way. */
-__global__ void compare(const uint32_t *words, size_t count, uint32_t seed, verdict *result)
+__device__ void count_wrong(const uint32_t *words, size_t count, uint32_t seed, verdict *result)
 {
     unsigned long long wrong = 0;
     for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x)
         wrong += words[count - 1 - i] != word_at(count - 1 - i, seed);
     if (wrong)
         atomicAdd(&result->wrong, wrong);
+}
+
+__global__ void compare(const uint32_t *words, size_t count, uint32_t seed, verdict *result)
+{
+    count_wrong(words, count, seed, result);
+}
+
+__global__ __launch_bounds__(1024) void put_words(belay_device_window w, const void *words,
+                                                  int peer, verdict *result)
+{
+    record(result, belay::put_signal(belay::block(), w, words, w.bytes, peer, 0, 0));
+}
+
+__global__ __launch_bounds__(1024) void wait_for_words(belay_device_window w, int peer,
+                                                       uint32_t round, verdict *result)
+{
+    record(result, belay::wait(belay::block(), w, peer, 0, round));
+    count_wrong(static_cast<const uint32_t *>(w.base), w.bytes / 4, round, result);
 }
 
 unsigned blocks_for(size_t bytes)
@@ -208,6 +226,8 @@ cudaError_t window_kernels_load(void)
     }
     load(fill);
     load(compare);
+    load(put_words);
+    load(wait_for_words);
     return cudaGetLastError();
 }
 
@@ -254,5 +274,19 @@ cudaError_t launch_compare(const void *words, size_t bytes, uint32_t seed, verdi
 {
     compare<<<blocks_for(bytes), 1024, 0, as_stream(stream)>>>(static_cast<const uint32_t *>(words),
                                                                bytes / 4, seed, result);
+    return cudaGetLastError();
+}
+
+cudaError_t launch_put_words(belay_device_window w, const void *words, int peer, verdict *result,
+                             void *stream)
+{
+    put_words<<<1, 1024, 0, as_stream(stream)>>>(w, words, peer, result);
+    return cudaGetLastError();
+}
+
+cudaError_t launch_wait_for_words(belay_device_window w, int peer, uint32_t round, verdict *result,
+                                  void *stream)
+{
+    wait_for_words<<<1, 1024, 0, as_stream(stream)>>>(w, peer, round, result);
     return cudaGetLastError();
 }
