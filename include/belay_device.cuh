@@ -51,7 +51,7 @@ template <class Team, class Work>
 __device__ inline belay_status on_leader(Team team, const belay_device_window &window, Work work)
 {
     return lead(team, window, [&] {
-        const belay_status status = enter(guard_of(window));
+        const belay_status status = enter(window);
         return status == BELAY_OK ? work() : status;
     });
 }
@@ -105,14 +105,14 @@ __device__ inline belay_status enter_and_raise(const belay_device_window &window
 {
     belay_device_guard *guard = guard_of(window);
     const route to = route_to(window, peer);
-    const knock answer = knock_at(guard);
+    const knock answer = knock_at(window);
     fence();
     const word now = clock();
     /* The compiler cannot know that this is 0. So it uses nothing that was loaded ahead of the
      * fence, and does not try to share the add among the warp. */
     const unsigned zero = (unsigned)(now >> 63) & threadIdx.x;
     const word counters = reinterpret_cast<word>(to.signals) ^ zero;
-    const bool is_open = !((answer.users + zero) & BELAY_GUARD_CLOSED) &
+    const bool is_open = !(((answer.users + zero) & BELAY_GUARD_CLOSED) | answer.failure) &
                          (now - answer.lease_start <= BELAY_LEASE_NANOS);
     const bool is_usual =
         is_open & (counters != 0) & is_below(peer, window.size) & is_below(signal, window.signals);
@@ -131,8 +131,7 @@ __device__ inline belay_status enter_and_raise(const belay_device_window &window
 __device__ inline belay_status enter_and_await(const belay_device_window &window, int peer,
                                                int signal, word at_least)
 {
-    belay_device_guard *guard = guard_of(window);
-    belay_status status = enter(guard, knock_at(guard), BELAY_LEASE_NANOS * 3 / 4);
+    belay_status status = enter(guard_of(window), knock_at(window), BELAY_LEASE_NANOS * 3 / 4);
     if (status == BELAY_OK)
         status = check_signal(window, peer, signal, false);
     if (status != BELAY_OK)
@@ -196,7 +195,7 @@ __device__ inline belay_status put_signal(Team team, const belay_device_window &
 
     const route to = route_to(window, peer);
     belay_status status = BELAY_OK;
-    if (team.index() == 0 && (status = enter(guard)) == BELAY_OK)
+    if (team.index() == 0 && (status = enter(window)) == BELAY_OK)
         status = check_put(window, source, bytes, peer, offset, signal, to.bytes);
     /* This barrier also lets each thread read what the others have written to the source. */
     status = (belay_status)team.share((word)status);

@@ -28,6 +28,11 @@ __device__ inline belay_device_guard *guard_of(const belay_device_window &window
     return reinterpret_cast<belay_device_guard *>(window.opaque[BELAY_OPAQUE_GUARD]);
 }
 
+__device__ inline belay_device_queue *queue_of(const belay_device_window &window)
+{
+    return reinterpret_cast<belay_device_queue *>(window.opaque[BELAY_OPAQUE_QUEUE]);
+}
+
 template <class First, class Second>
 __device__ inline void load_constants(const void *from, First &first, Second &second)
 {
@@ -73,10 +78,13 @@ static __device__ __noinline__ belay_status read_status(belay_device_guard *guar
 {
     const word now = clock();
     const int status = (int)load(reinterpret_cast<const unsigned *>(guard->status));
-    if (status == BELAY_OK)
+    if (status == BELAY_OK) {
         store(&guard->lease_start, now);
-    else
-        atomicOr(&guard->users, BELAY_GUARD_CLOSED);
+        return BELAY_OK;
+    }
+    if (status != BELAY_ERR_STALE)
+        store(&guard->queue->failure, (unsigned)status);
+    atomicOr(&guard->users, BELAY_GUARD_CLOSED);
     return (belay_status)status;
 }
 
@@ -113,12 +121,21 @@ static __device__ __noinline__ belay_status await_lease(belay_device_guard *guar
 /* Entering has two halves, so that other work can run while the first is on its way. */
 struct knock {
     word lease_start;
+    unsigned failure;
     unsigned users;
 };
 
-__device__ inline knock knock_at(belay_device_guard *guard)
+__device__ inline knock knock_at(const belay_device_window &window)
 {
-    return {load(&guard->lease_start), fetch_and_increment(&guard->users)};
+    belay_device_guard *guard = guard_of(window);
+    return {load(&guard->lease_start), load(&queue_of(window)->failure),
+            fetch_and_increment(&guard->users)};
+}
+
+__device__ inline belay_status renew(belay_device_guard *guard, word lease_start,
+                                     unsigned most_age = BELAY_LEASE_NANOS)
+{
+    return clock() - lease_start <= most_age ? BELAY_OK : await_lease(guard, most_age);
 }
 
 /* Leave also after an error. The count rises before the clock is read. So once the lease has run
@@ -126,14 +143,21 @@ __device__ inline knock knock_at(belay_device_guard *guard)
 __device__ inline belay_status enter(belay_device_guard *guard, knock answer,
                                      unsigned most_age = BELAY_LEASE_NANOS)
 {
-    if (answer.users & BELAY_GUARD_CLOSED)
-        return read_status(guard);
-    return clock() - answer.lease_start <= most_age ? BELAY_OK : await_lease(guard, most_age);
+    if (!((answer.users & BELAY_GUARD_CLOSED) | answer.failure))
+        return renew(guard, answer.lease_start, most_age);
+    const belay_status status = read_status(guard);
+    return status == BELAY_OK ? (belay_status)(int)answer.failure : status;
 }
 
+__device__ inline belay_status enter(const belay_device_window &window)
+{
+    return enter(guard_of(window), knock_at(window));
+}
+
+/* For one who only needs the memory to stay, and raises no signal. */
 __device__ inline belay_status enter(belay_device_guard *guard)
 {
-    return enter(guard, knock_at(guard));
+    return enter(guard, {load(&guard->lease_start), 0, fetch_and_increment(&guard->users)});
 }
 
 /* No fence: the host lets accesses that are still on their way land before it frees. */

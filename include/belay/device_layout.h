@@ -71,11 +71,14 @@ typedef struct belay_device_board {
     belay_ring_entry entries[BELAY_RING_ENTRIES];
 } belay_device_board;
 
-/* The same communicator's words in device memory. */
+/* The same communicator's words in device memory. They are never freed. */
 typedef struct belay_device_queue {
     unsigned long long tickets;
     unsigned long long consumed; /* as last read from the board */
     unsigned long long has_report;
+    /* The cause, once a kernel has seen it in any window. The leases of the others may still run,
+     * but no signal must follow a put that has failed. */
+    unsigned failure;
 } belay_device_queue;
 
 typedef struct belay_device_peer {
@@ -87,8 +90,8 @@ typedef struct belay_device_peer {
 
 #define BELAY_GUARD_CLOSED 0x80000000u
 
-/* In device memory, followed by a belay_device_peer for each rank. It and `status` are never freed;
- * all else may be touched only while counted in `users`. */
+/* In device memory, followed by a belay_device_peer for each rank. It, `status` and `queue` are
+ * never freed; all else may be touched only while counted in `users`. */
 typedef struct belay_device_guard {
     unsigned users; /* and BELAY_GUARD_CLOSED, once a kernel has seen an error in `status` */
     unsigned number;
@@ -105,7 +108,8 @@ typedef struct belay_device_guard {
 enum {
     BELAY_OPAQUE_GUARD,
     BELAY_OPAQUE_COUNTERS, /* a row for each sender */
-    BELAY_OPAQUE_TIMEOUT   /* in nanoseconds */
+    BELAY_OPAQUE_TIMEOUT,  /* in nanoseconds */
+    BELAY_OPAQUE_QUEUE
 };
 
 /* A row has cache lines of its own, since a GPU writes some rows and the host others. */

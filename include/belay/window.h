@@ -35,8 +35,8 @@ belay_status belay_window_create(belay_comm *comm, size_t bytes, int signals, be
 belay_status belay_window_attach(belay_comm *comm, void *memory, size_t bytes, int signals,
                                  belay_window **window, const belay_opts *opts, belay_token *token);
 /* Lets this rank's posted puts and waits finish, and gives the memory up. No peer needs to call it;
- * what peers put afterwards is lost. Kernels that hold the window get BELAY_ERR_STALE. Destroying
- * the communicator destroys its windows. */
+ * what peers put afterwards is lost, or still lands if the memory is attached. Kernels that hold
+ * the window get BELAY_ERR_STALE. Destroying the communicator destroys its windows. */
 belay_status belay_window_destroy(belay_window *window, const belay_opts *opts, belay_token *token);
 
 /* This rank's memory, aligned to 4 KiB unless attached. NULL until the window's create has ended

@@ -68,7 +68,7 @@ belay_status window_arguments_check(const op_arguments *given, const belay_opts 
                                     .on_stream = window->is_on_device},
                       .send = given->send,
                       .stream = opts->stream,
-                      .target = {window, given->offset, given->is_next ? given->count : 0}};
+                      .target = {window, given->offset, given->is_next}};
 
     /* Destroy sets the state and then reads `users`; one of the two sees the other. */
     atomic_fetch_add(&window->users, 1);

@@ -127,10 +127,10 @@ static belay_status allocate_shared(const device *device, region *made, size_t b
     return driver_check(result, "allocate the window on the GPU");
 }
 
-/* The second half is for the sums of belay_wait_next_signals. */
+/* Then come the sums of belay_wait_next_signals: of plain calls, and of replays. */
 static size_t counter_bytes(const belay_device_window *view)
 {
-    return 2 * window_counter_count(view->signals, view->size) * sizeof(uint64_t);
+    return 3 * window_counter_count(view->signals, view->size) * sizeof(uint64_t);
 }
 
 static belay_status allocate_counters(window *self, int *fd)
@@ -265,6 +265,7 @@ belay_status gpu_window_map(window *self, const int (*fds)[GPU_WINDOW_FDS])
     view->opaque[BELAY_OPAQUE_GUARD] = own->guard;
     view->opaque[BELAY_OPAQUE_COUNTERS] = own->own_counters;
     view->opaque[BELAY_OPAQUE_TIMEOUT] = NANOS_NEVER;
+    view->opaque[BELAY_OPAQUE_QUEUE] = own->paths->queue;
     if (status == BELAY_OK && own->paths->data_is_direct) {
         size_t slot = self->id % BELAY_MAX_WINDOWS;
         atomic_store(&own->paths->direct[slot], self->handle);

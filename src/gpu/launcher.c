@@ -141,6 +141,7 @@ static void number_entered(const launcher *launcher, batch_part *part,
         if (signature_is_collective(&launch->ops[i]->signature))
             work++->signature = launch->ops[i]->signature;
     }
+    one_sided_note_posted(launch, part->header);
 }
 
 void launcher_note_posted(launcher *launcher, const posted_op *const *entered, nanos now)

@@ -51,16 +51,15 @@ size_t one_sided_plan(const planner *planner, const copy_engine *copier, launch 
 
     for (size_t i = 0; i < launch->op_count; i++) {
         const posted_op *op = launch->ops[i];
-        uint64_t next = op->target.next_signals;
         works_of(header)[i] = (one_sided_work){.window = op->target.window->view,
                                                .send = op->send,
                                                .destination = op->recv,
-                                               .count = next ? next : op->signature.count,
+                                               .count = op->signature.count,
                                                .offset = op->target.offset,
                                                .place = op->signature.number,
                                                .peer = op->signature.root,
                                                .signal = signature_signal(&op->signature),
-                                               .is_next = next != 0};
+                                               .is_next = op->target.is_next};
     }
 
     launch->is_waits = !is_put;
@@ -73,7 +72,15 @@ size_t one_sided_plan(const planner *planner, const copy_engine *copier, launch 
     return uses_stream ? 1 + (is_put ? launch->op_count : 1) : 0;
 }
 
-/* The kernel is left with the signals. */
+/* A wait has no offset. In its place it gets the sum of the plain calls up to and with this one. */
+void one_sided_note_posted(const launch *launch, launch_header *header)
+{
+    for (uint32_t i = 0; i < header->one_sided.count; i++)
+        if (works_of(header)[i].is_next)
+            works_of(header)[i].offset = launch->ops[i]->signature.count;
+}
+
+/* The kernel is left with the signals. If it is left with bytes too, it gives up. */
 static CUresult make_copies(launch_header *header, CUstream stream)
 {
     CUresult result = CUDA_SUCCESS;
@@ -83,10 +90,9 @@ static CUresult make_copies(launch_header *header, CUstream stream)
         if (put->count && result == CUDA_SUCCESS)
             result = cuda.cuMemcpyAsync((uintptr_t)put->destination, (uintptr_t)put->send,
                                         put->count, stream);
-        put->count = 0;
+        if (result == CUDA_SUCCESS)
+            put->count = 0;
     }
-    for (uint32_t i = 0; i < header->one_sided.count && result != CUDA_SUCCESS; i++)
-        works_of(header)[i].signal = -1;
     return result;
 }
 

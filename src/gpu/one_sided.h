@@ -13,6 +13,8 @@
  * in CUDA's launch queue than a kernel alone. No CUDA. */
 size_t one_sided_plan(const planner *planner, const copy_engine *copier, launch *launch,
                       launch_header *header, grid *shape);
+/* With the engine lock held, once a launch that is not captured has its operations' entries. */
+void one_sided_note_posted(const launch *launch, launch_header *header);
 /* Even after an error, *will_finish says whether the stream is going to store `done`. */
 CUresult one_sided_enqueue(const kernel_set *kernels, launch_header *header, grid shape,
                            uint32_t run, CUstream stream, bool *will_finish);

@@ -25,10 +25,23 @@ __device__ inline word take_piece(const kernel_context &context)
     return atomicAdd(&context.state->cells[context.cell].arrivals, 1);
 }
 
+/* For puts that are not tried. A signal behind them on the stream must fail too, although the
+ * windows' leases may still run. */
+__device__ __noinline__ void skip_puts(const one_sided_arguments &args)
+{
+    using namespace belay::detail;
+    await_halt(args.header.context, -1);
+    for (uint32_t i = 0; i < args.header.one_sided.count; i++) {
+        const belay_device_window &window = args.works[i].window;
+        while (!load(&queue_of(window)->failure) && look(guard_of(window), gpu_clock()) == BELAY_OK)
+            continue;
+    }
+}
+
 /* In place of launch_run::begin, since the bus serves a grid's accesses to one word of the host's
  * one by one. Only the first block says that the launch has started, and none reads the halt word:
  * each put has the window's lease. Gives the block its first piece, or one past any. */
-__device__ inline word begin_puts(launch_run &run)
+__device__ inline word begin_puts(launch_run &run, const one_sided_arguments &args)
 {
 #if __CUDA_ARCH__ >= 900
     cudaGridDependencySynchronize();
@@ -37,39 +50,93 @@ __device__ inline word begin_puts(launch_run &run)
     word piece = 0;
     if (threadIdx.x == 0) {
         run.number = device_wide(context.state->cells[context.cell].runs).load(relaxed) + 1;
-        const bool gave_up = device_wide(context.state->gave_up).load(relaxed);
+        bool skips = device_wide(context.state->gave_up).load(relaxed);
         piece = take_piece(context);
         if (piece == 0)
             system_wide(context.page->cells[context.cell].started).store(run.number, relaxed);
-        piece = gave_up ? UINT64_MAX : piece;
+#pragma unroll 1
+        for (uint32_t i = 0; args.header.one_sided.uses_stream && i < args.header.one_sided.count;
+             i++)
+            skips |= args.works[i].count != 0;
+        if (skips) {
+            skip_puts(args);
+            piece = UINT64_MAX;
+        }
     }
     return belay::block().share(piece);
+}
+
+/* A put's pieces, by their numbers in the launch. */
+struct piece_range {
+    word first;
+    word end;
+    word bytes;
+};
+
+/* These two give the block's next piece beyond the range, or a negative status. */
+
+__device__ inline long long put_through_the_ring(const kernel_context &context,
+                                                 const one_sided_work &put, piece_range range,
+                                                 word piece)
+{
+    const belay::block team;
+    while (piece < range.end) {
+        const word next = threadIdx.x == 0 ? take_piece(context) : 0;
+        const word at = (piece - range.first) * range.bytes;
+        const belay_status status =
+            belay::put(team, put.window, put.send + at, min(put.count - at, range.bytes), put.peer,
+                       put.offset + at);
+        if (status != BELAY_OK)
+            return status;
+        piece = team.share(next);
+    }
+    return (long long)piece;
+}
+
+/* The host has checked the put. The block stays in the window, and what it must know for the next
+ * piece is fetched during the copy: between two copies it asks nothing of the memory. */
+__device__ inline long long put_directly(const kernel_context &context, const one_sided_work &put,
+                                         piece_range range, word piece)
+{
+    using namespace belay::detail;
+    const belay::block team;
+    belay_device_guard *guard = guard_of(put.window);
+    const bool leads = threadIdx.x == 0;
+    belay_status status = leads ? enter(put.window) : BELAY_OK;
+    /* A negative status is past any range. */
+    while ((piece = team.share(status == BELAY_OK ? piece : (word)status)) < range.end) {
+        const word at = (piece - range.first) * range.bytes;
+        word lease_start = 0;
+        if (leads) {
+            piece = take_piece(context);
+            lease_start = load(&guard->lease_start);
+        }
+        copy(team, put.destination + at, put.send + at, min(put.count - at, range.bytes));
+        if (leads && piece < range.end)
+            status = renew(guard, lease_start);
+    }
+    if (leads)
+        leave(guard);
+    return (long long)piece;
 }
 
 /* Blocks take the pieces as they come, since SMs differ in speed. */
 __device__ inline void put_pieces(const one_sided_arguments &args, word piece)
 {
     const kernel_context &context = args.header.context;
-    const belay::block team;
-    const word piece_bytes = args.header.one_sided.piece_bytes;
-    word first = 0;
+    piece_range range = {0, 0, args.header.one_sided.piece_bytes};
 #pragma unroll 1
     for (uint32_t i = 0; i < args.header.one_sided.count; i++) {
         const one_sided_work &put = args.works[i];
-        const word end = first + (put.count + piece_bytes - 1) / piece_bytes;
-        while (piece < end) {
-            word next = 0;
-            if (threadIdx.x == 0)
-                next = take_piece(context);
-            const word at = (piece - first) * piece_bytes;
-            const belay_status status =
-                belay::put(team, put.window, put.send + at, min(put.count - at, piece_bytes),
-                           put.peer, put.offset + at);
-            if (status != BELAY_OK)
-                return threadIdx.x == 0 ? give_up(context, status) : void();
-            piece = team.share(next);
-        }
-        first = end;
+        range.first = range.end;
+        range.end += (put.count + range.bytes - 1) / range.bytes;
+        if (piece >= range.end)
+            continue;
+        const long long next = put.destination ? put_directly(context, put, range, piece)
+                                               : put_through_the_ring(context, put, range, piece);
+        if (next < 0)
+            return threadIdx.x == 0 ? give_up(context, (belay_status)next) : void();
+        piece = (word)next;
     }
 }
 
@@ -83,8 +150,12 @@ __device__ inline void raise_signals(const one_sided_arguments &args)
             continue;
         const belay_status status =
             belay::signal(belay::thread(), put.window, put.peer, put.signal);
-        if (status != BELAY_OK)
-            return give_up(args.header.context, status);
+        if (status == BELAY_OK)
+            continue;
+        give_up(args.header.context, status);
+        if (args.header.context.holds)
+            launch_run::hold(args.header.context.page);
+        return;
     }
 }
 
@@ -92,17 +163,29 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS_MAX, PUT_BLOCKS_PER_SM) vo
     const __grid_constant__ one_sided_arguments args)
 {
     launch_run run{args.header.context};
-    put_pieces(args, begin_puts(run));
+    put_pieces(args, begin_puts(run, args));
     run.end(0, [&] { raise_signals(args); });
+}
+
+/* Plain calls count in the order in which they were posted, whichever stream runs first; only the
+ * GPU knows of replays. */
+__device__ inline word count_next(const one_sided_work &wait)
+{
+    using namespace belay::detail;
+    const belay_device_window &window = wait.window;
+    word *plain = counter_of(window, window.size + wait.peer, wait.signal);
+    word *replayed = counter_of(window, 2 * window.size + wait.peer, wait.signal);
+    if (!wait.offset)
+        return load(plain) + atomicAdd(replayed, wait.count) + wait.count;
+    atomicAdd(plain, wait.count);
+    return wait.offset + load(replayed);
 }
 
 __device__ inline belay_status await_work(const kernel_context &context, const one_sided_work &wait)
 {
     using namespace belay::detail;
     const belay_device_window &window = wait.window;
-    word at_least = wait.count;
-    if (wait.is_next) /* the sums lie behind the counters */
-        at_least += atomicAdd(counter_of(window, window.size + wait.peer, wait.signal), wait.count);
+    const word at_least = wait.is_next ? count_next(wait) : wait.count;
 
     host_cell &cell = context.page->cells[context.cell];
     uint32_t looks = 0;

@@ -132,9 +132,9 @@ typedef struct lone_step {
 typedef struct one_sided_work {
     belay_device_window window;
     const char *send;
-    char *destination; /* for the copy engine */
+    char *destination; /* NULL if the way is through the proxy */
     uint64_t count;    /* of bytes, or of signals */
-    uint64_t offset;
+    uint64_t offset;   /* if is_next: see one_sided_note_posted */
     uint32_t place;
     int32_t peer;
     int32_t signal;

@@ -70,7 +70,7 @@ typedef struct op_extent {
 typedef struct op_target {
     belay_window *window;
     uint64_t offset;
-    uint64_t next_signals; /* nonzero: it waits for so many more than the last such wait */
+    bool is_next; /* its count is added to those of such waits before it, once it is accepted */
 } op_target;
 
 typedef struct posted_op {

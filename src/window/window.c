@@ -36,10 +36,11 @@ static size_t index_for(const posted_op *wait)
 
 void window_accept_wait(posted_op *wait)
 {
-    if (!wait->target.next_signals)
+    if (!wait->target.is_next)
         return;
     uint64_t *promised = &wait->target.window->live->promised[index_for(wait)];
-    *promised += wait->target.next_signals;
+    if (__builtin_add_overflow(*promised, wait->signature.count, promised))
+        *promised = UINT64_MAX;
     wait->signature.count = *promised;
 }
 

@@ -99,3 +99,20 @@ TEST(one_window_too_many_fails_until_another_has_gone)
 {
     run_on("aa", open_too_many_windows);
 }
+
+static void wait_for_more_than_a_counter_holds(job_rank *self)
+{
+    rank_window w = window_open(self, 0, 1);
+    belay_token endless = 0;
+    expect_ok(window_signal(&w, 0, 0));
+    expect_posted(belay_wait_next_signals(w.handle, 0, 0, 1, NULL, NULL));
+    expect_posted(belay_wait_next_signals(w.handle, 0, 0, UINT64_MAX, NULL, &endless));
+    expect_pending(endless, 20);
+    expect_abort(self->comm);
+    expect_ends(endless, BELAY_ERR_ABORTED);
+}
+
+TEST(the_sum_of_the_next_signals_does_not_wrap)
+{
+    job_run(&(job_plan){.ranks = 1, .run = wait_for_more_than_a_counter_holds});
+}

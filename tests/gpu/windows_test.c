@@ -1,4 +1,5 @@
 /* Device windows, with puts and waits on streams and in graphs. */
+#include "gpu/app_kernels.h"
 #include "gpu/window_paths.h"
 #include "harness/trial.h"
 #include "scenarios/windows.h"
@@ -29,6 +30,34 @@ TEST_WITHIN(refusals_shortages_and_early_destroys_harm_nothing, 30)
 TEST_WITHIN(departures_and_failures_end_with_their_cause, 40)
 {
     run_on_paths(2, PATHS_ALL, windows_fail_with_their_cause);
+}
+
+/* The wait that is posted first starts last. */
+static void wait_for_the_next_on_two_streams(job_rank *self)
+{
+    app_kernels_load();
+    rank_window w = window_open(self, 0, 1);
+    belay_opts other = *BELAY_STREAM(device_new_stream());
+    belay_token waits[2] = {0};
+    if (self->rank == 1)
+        expect_ok(window_signal(&w, 0, 0));
+    rank_meet(self);
+    if (self->rank == 0) {
+        app_launch_busy(other.stream, PATIENCE_MS);
+        expect_posted(belay_wait_next_signals(w.handle, 1, 0, 1, &other, &waits[0]));
+        expect_posted(belay_wait_next_signals(w.handle, 1, 0, 1, &self->opts, &waits[1]));
+        expect_pending(waits[1], 100);
+        app_end_busy();
+        expect_ok(waits[0]);
+    }
+    rank_meet(self);
+    expect_ok(self->rank == 0 ? waits[1] : window_signal(&w, 0, 0));
+    window_close(&w);
+}
+
+TEST_WITHIN(waits_for_the_next_signal_count_in_posting_order_across_streams, 30)
+{
+    run_on_paths(2, PATH_KERNEL | PATH_COPY | PATH_PROXY_TCP, wait_for_the_next_on_two_streams);
 }
 
 /* ---- Leaks ---- */
@@ -127,7 +156,8 @@ static void replay_with_new_data(job_rank *self)
     buffer_free(&result);
 }
 
-static void replay_alone_until_the_deadline(job_rank *self)
+/* Replays, which wait for 4 more each, and a plain wait between them add to one sum. */
+static void replay_alone_until_the_deadline(job_rank *self, uint64_t plain_count, int late_at)
 {
     rank_window w = window_open(self, 0, 3);
     belay_opts hurried = rank_opts_within(self, 200);
@@ -140,9 +170,13 @@ static void replay_alone_until_the_deadline(job_rank *self)
     for (int i = 0; i < 5 && self->rank == 1; i++)
         expect_ok(window_signal(&w, 0, 2));
     rank_meet(self);
-    for (int i = 0; i < 3 && self->rank == 0; i++)
+    if (self->rank == 0) {
         replay(self, executable);
-    expect_timeout_message(expect_failure(self, BELAY_ERR_TIMEOUT, 1), 1, 2, 5, 8);
+        expect_posted(belay_wait_next_signals(w.handle, 1, 2, plain_count, &hurried, NULL));
+        replay(self, executable);
+        replay(self, executable);
+    }
+    expect_timeout_message(expect_failure(self, BELAY_ERR_TIMEOUT, 1), 1, 2, 5, late_at);
     expect_cuda(cudaGraphExecDestroy(executable));
     expect_cuda(cudaGraphDestroy(graph));
 }
@@ -151,7 +185,9 @@ static void replay_in_each_way(job_rank *self)
 {
     replay_with_new_data(self);
     rank_renew(self);
-    replay_alone_until_the_deadline(self);
+    replay_alone_until_the_deadline(self, 1, 9);
+    rank_renew(self);
+    replay_alone_until_the_deadline(self, 2, 6);
 }
 
 TEST_WITHIN(captured_puts_and_waits_replay_on_each_path, 30)

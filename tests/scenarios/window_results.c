@@ -157,19 +157,21 @@ static void waits_for_the_next_signals_add_up(job_rank *self)
 {
     note("the next signals");
     rank_window w = window_open(self, 0, 1);
-    belay_token waits[3] = {0};
-    for (int i = 0; i < 3 && self->rank == 0; i++)
-        expect_posted(belay_wait_next_signals(w.handle, 1, 0, 2, &self->opts, &waits[i]));
+    const uint64_t counts[] = {2, 2, 2, 0};
+    belay_token waits[4] = {0};
+    for (int i = 0; i < 4 && self->rank == 0; i++)
+        expect_posted(belay_wait_next_signals(w.handle, 1, 0, counts[i], &self->opts, &waits[i]));
     for (int i = 0; i < 5 && self->rank == 1; i++)
         expect_ok(window_signal(&w, 0, 0));
     if (self->rank == 0) {
         expect_ok(waits[0]);
         expect_ok(waits[1]);
         expect_pending(waits[2], 20);
+        expect_pending(waits[3], 1);
     }
     rank_meet(self);
     if (self->rank < 2)
-        expect_ok(self->rank == 0 ? waits[2] : window_signal(&w, 0, 0));
+        expect_ok(self->rank == 0 ? waits[3] : window_signal(&w, 0, 0));
     window_close(&w);
 }
 
