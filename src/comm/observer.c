@@ -8,6 +8,7 @@
 #include "inspect/answer.h"
 #include "inspect/card.h"
 #include "inspect/dump.h"
+#include "recorder/lost_rails.h"
 #include "transport/digest.h"
 #include "util/fd.h"
 
@@ -60,6 +61,8 @@ void observer_note_rail(const assembly *parts, const belay_rail_event *event)
 {
     event_kind kind = event->state == BELAY_RAIL_UP ? EVENT_RAIL_UP : EVENT_RAIL_DOWN;
     note(parts, &(journal_event){.kind = kind, .peer = event->peer}, event->message);
+    if (kind == EVENT_RAIL_DOWN)
+        lost_rails_add(event->name, parts->roster.cards[event->peer].host);
 }
 
 /* ---- Reports ---- */

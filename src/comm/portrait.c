@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "inspect/words.h"
+#include "recorder/lost_rails.h"
 #include "transport/digest.h"
 #include "transport/interfaces.h"
 #include "util/fd.h"
@@ -205,14 +206,15 @@ static void add_decision(report_draft *draft, const recovery *calls, const comm_
         report_add(draft, RECORD_WAIT, &wait, sizeof wait);
 }
 
-static void count_rail(rail_record *sum, const belay_rail_stats *stats, int peer)
+static void count_rail(rail_record *sum, const belay_rail_stats *stats, int peer, const char *host)
 {
     snprintf(sum->name, sizeof sum->name, "%s", stats->name);
     snprintf(sum->transport, sizeof sum->transport, "%s", stats->transport);
+    bool has_worked = stats->failovers || lost_rails_contain(stats->name, host);
     if (stats->state == BELAY_RAIL_UP)
         sum->up |= rank_bit(peer);
     else if (stats->state != BELAY_RAIL_UNTRIED)
-        *(stats->failovers ? &sum->lost : &sum->never_up) |= rank_bit(peer);
+        *(has_worked ? &sum->lost : &sum->never_up) |= rank_bit(peer);
     sum->failovers += stats->failovers;
     sum->bytes_sent += stats->bytes_sent;
     sum->bytes_received += stats->bytes_received;
@@ -229,7 +231,7 @@ static void add_rails(report_draft *draft, const assembly *parts)
             while (sum < sums + count_of(sums) - 1 && sum->name[0] &&
                    strcmp(sum->name, stats.name) != 0)
                 sum++;
-            count_rail(sum, &stats, peer);
+            count_rail(sum, &stats, peer, parts->roster.cards[peer].host);
         }
     }
     for (size_t i = 0; i < count_of(sums) && sums[i].name[0]; i++) {

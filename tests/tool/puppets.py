@@ -102,9 +102,9 @@ class PuppetTest(ToolTest):
         self.do(ranks, "create 0", "wait")
         return ranks
 
-    def launch_on_two_hosts(self, count: int) -> list[Puppet]:
+    def launch_on_two_hosts(self, count: int, *faults: Word) -> list[Puppet]:
         del self.environment["BELAY_RAILS"]
-        flags: list[Word] = ["-n", count, "--hosts", 2, "--rails", 2]
+        flags: list[Word] = ["-n", count, "--hosts", 2, "--rails", 2, *faults]
         return self.launch(count, BELAY, "chaos", *flags, "--")
 
     def do(self, ranks: Iterable[Puppet], *orders: str) -> None:

@@ -241,6 +241,23 @@ class Hosts(PuppetTest):
             self.wait_until(lambda: rails() == ["up"] * 4)
             self.assertGreater(self.report(0)["rails"][0]["failovers"], 0)
 
+    def test_a_rail_that_was_lost_before_a_shrink_is_still_missed(self) -> None:
+        pull = ("--from-first-op", "--at", "2s:pull:host1/rail0")
+        *ranks, victim = everyone = self.launch_on_two_hosts(4, *pull)
+        self.do(everyone, "create 0", "wait")
+
+        def rails(members: list[Puppet], slot: int) -> list[str]:
+            self.do(members, f"loop {slot} 2 0")
+            found = json.loads(self.ask("--json").stdout)["rails"]
+            return [rail["state"] for rail in found if rail["transport"] == "tcp"]
+
+        with ranks[2].on_its_host():
+            self.wait_until(lambda: rails(everyone, 0) == ["down", "up"] * 2)
+            os.kill(victim.pid, signal.SIGKILL)
+            self.do(ranks, "shrink 1 0", "wait", "destroy 0", "wait")
+            self.wait_until(lambda: rails(ranks, 1) == ["down", "up"] * 2)
+            self.assertIn("n1r0 of host1", self.expect_cause("rail", 2)["verdict"])
+
 
 class Finding(PuppetTest):
     def expect_found(self, ranks: list[Puppet]) -> None:
