@@ -76,6 +76,9 @@ class Backend(GpuTest):
         names = ["own_allreduce_raises_with_the_global_rank", "fsdp2_raises_when_a_rank_aborts"]
         self.launch(3, "belay", training(*names, "ddp_raises_when_a_rank_dies"), killed=1)
 
+    def test_a_wrong_output_reaches_no_other_group(self) -> None:
+        self.launch(3, "belay", training("wrong_output_reaches_no_other_group"), killed=1)
+
 
 class DropIn(GpuTest):
     def test_premultiplied_sums_bool_ddp_and_fsdp2(self) -> None:

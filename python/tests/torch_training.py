@@ -213,3 +213,28 @@ def own_allreduce_raises_with_the_global_rank(job: Job, _: ProcessGroup) -> None
     dist.destroy_process_group(group)
     group = None
     step()
+
+
+@in_group
+def wrong_output_reaches_no_other_group(job: Job, _: ProcessGroup) -> None:
+    """As with sharded replicas. Rank 0 shares no group with the culprit, but sums with rank 1."""
+
+    def step() -> None:
+        gradient = model[0].weight.grad
+        for group in (shards, replicas) if job.rank == 1 else (replicas,):
+            dist.all_reduce(gradient, group=group)
+        optimizer.step()
+
+    model = new_model(job.device)
+    optimizer, shards, replicas = new_optimizer(model), *map(dist.new_group, ([1, 2], [0, 1]))
+    loss_of(model, 0, job.rank).backward()
+    if job.rank == 2:
+        dist.all_reduce(model[0].weight.grad, group=shards)
+    else:
+        step()
+    fail_late(job, lambda: signal.raise_signal(signal.SIGKILL))
+    expect_blame(job, optimizer, step)
+
+    for group in (shards, replicas):
+        dist.destroy_process_group(group)
+    optimizer.step()  # one error has stood for both groups

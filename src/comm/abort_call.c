@@ -5,6 +5,7 @@
 
 #include "comm/attempt.h"
 #include "comm/call.h"
+#include "comm/halt.h"
 #include "util/refusal.h"
 #include "util/thread.h"
 
@@ -53,8 +54,8 @@ static void halt(belay_comm *comm, const char *reason)
 
     /* Once destroy has begun, it has let the stream go itself. */
     if (comm_try_enter(comm)) {
-        if (atomic_load(&comm->state) == COMM_READY && comm->assembly->gpu)
-            gpu_release_stream(comm->assembly->gpu);
+        if (atomic_load(&comm->state) == COMM_READY)
+            halt_release_stream(comm->assembly);
         comm_leave(comm);
     }
 }

@@ -30,6 +30,7 @@ void assembly_make_ready(assembly *parts)
     int creating = COMM_CREATING;
     if (!atomic_compare_exchange_strong(&parts->comm->state, &creating, COMM_READY))
         return;
+    spread_prepare(parts);
     members_publish(parts);
     observer_note_ready(parts);
     assembly_end_token(parts, BELAY_OK);

@@ -9,6 +9,7 @@
 #include "comm/observer.h"
 #include "comm/recovery.h"
 #include "comm/settings.h"
+#include "comm/spread.h"
 #include "gpu/gpu.h"
 #include "member/neighbours.h"
 #include "watchdog/watchdog.h"
@@ -85,6 +86,7 @@ struct assembly {
     recovery recovery;
     building building;
     halting halting;
+    spreading spreading;
     teardown teardown;
 };
 

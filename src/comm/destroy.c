@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "comm/call.h"
+#include "comm/halt.h"
 #include "comm/teardown.h"
 #include "progress/callbacks.h"
 #include "util/refusal.h"
@@ -39,8 +40,8 @@ static belay_status destroy(belay_comm *comm, const belay_opts *given, belay_tok
         return refuse(BELAY_ERR_STALE, "the communicator is being destroyed already");
     }
 
-    if (before == COMM_READY && comm->assembly->gpu)
-        gpu_release_stream(comm->assembly->gpu);
+    if (before == COMM_READY)
+        halt_release_stream(comm->assembly);
     /* Each posted operation has a deadline of its own. */
     teardown_begin(comm->assembly, request, call_timeout(&opts, NANOS_NEVER));
     return BELAY_IN_PROGRESS;

@@ -5,7 +5,7 @@
 /* The message keeps the rank numbers of the communicator that failed first. */
 #define RELAYED "a related communicator failed: "
 
-static void relay(belay_comm *to, const belay_failure *failure, int rank)
+void family_relay(belay_comm *to, const belay_failure *failure, int rank)
 {
     bool is_relayed = strncmp(failure->message, RELAYED, strlen(RELAYED)) == 0;
     abort_fail(&to->scope, failure->cause, rank, "%s%s", is_relayed ? "" : RELAYED,
@@ -35,7 +35,7 @@ static void fail_children(belay_comm *parent, const belay_failure *failure, int 
          child = child->lineage.next_sibling)
         if (child->lineage.fails_together ||
             (has_parent_failed && atomic_load(&child->state) == COMM_CREATING))
-            relay(child, failure, rank_in_child(child, parent_rank));
+            family_relay(child, failure, rank_in_child(child, parent_rank));
 }
 
 void family_adopt(belay_comm *child)
@@ -44,7 +44,7 @@ void family_adopt(belay_comm *child)
     child->lineage.next_sibling = parent->lineage.first_child;
     parent->lineage.first_child = child;
     if (abort_failure(&parent->scope))
-        relay(child, abort_failure(&parent->scope), -1);
+        family_relay(child, abort_failure(&parent->scope), -1);
 }
 
 void family_spread(belay_comm *comm)
@@ -56,7 +56,7 @@ void family_spread(belay_comm *comm)
 
     belay_comm *parent = comm->lineage.parent;
     int parent_rank = rank_in_parent(comm, failure->rank);
-    relay(parent, failure, parent_rank);
+    family_relay(parent, failure, parent_rank);
     /* A parent that has been destroyed passes nothing on. */
     if (!abort_failure(&parent->scope))
         fail_children(parent, failure, parent_rank);

@@ -11,3 +11,5 @@
 void family_adopt(belay_comm *child);
 /* Once, after the communicator has failed. */
 void family_spread(belay_comm *comm);
+/* Fails a communicator with another's failure. `rank` is the culprit's number in `to`, or -1. */
+void family_relay(belay_comm *to, const belay_failure *failure, int rank);

@@ -40,13 +40,22 @@ static void after_halt(loop_task *task)
                  name[0] ? " of " : "", name, failure->message);
         family_spread(parts->comm);
     }
+    spread_begin(parts);
     assembly_end_token(parts, failure ? failure->cause : BELAY_ERR_ABORTED);
 }
 
 static bool is_quiet(abort_part *part)
 {
     assembly *parts = container_of(part, assembly, halting.part);
+    if (parts->spreading.may_hold)
+        return false;
     return !atomic_load(&parts->request) || atomic_load(&parts->comm->scope.is_tentative);
+}
+
+void halt_release_stream(const assembly *parts)
+{
+    if (parts->gpu && parts->settings.on_failure == ON_FAILURE_HOLD)
+        gpu_release_stream(parts->gpu);
 }
 
 void halt_prepare(assembly *parts)

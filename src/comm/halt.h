@@ -8,3 +8,5 @@
 void halt_prepare(assembly *parts);
 /* Tells of the failure. The halt does so itself, unless the scope was tentative. Any thread. */
 void halt_announce(assembly *parts);
+/* Lets go of a stream that on_failure=hold has parked, now or later. Any thread, once ready. */
+void halt_release_stream(const assembly *parts);

@@ -188,6 +188,8 @@ static belay_status read_secret(const option *row, const char *text, settings *i
 
 static const char *const engine_words[] = {
     [GPU_ENGINE_AUTO] = "auto", [GPU_ENGINE_KERNEL] = "kernel", [GPU_ENGINE_COPY] = "copy"};
+static const char *const on_failure_words[] = {
+    [ON_FAILURE_RELEASE] = "release", [ON_FAILURE_HOLD] = "hold", [ON_FAILURE_SPREAD] = "spread"};
 static const char *const log_words[] = {"off", "error", "warn", "info", "debug"};
 
 static belay_status read_transports(const option *row, const char *text, settings *into)
@@ -248,6 +250,22 @@ static void write_gpu_engine(const option *row, const settings *from, char *text
 {
     (void)row;
     snprintf(text, OPTION_VALUE_MAX, "%s", engine_words[from->gpu_engine]);
+}
+
+static belay_status read_on_failure(const option *row, const char *text, settings *into)
+{
+    (void)row;
+    int index = text_find_word(text, strlen(text), on_failure_words, count_of(on_failure_words));
+    if (index < 0)
+        return refuse_value(text, "release, hold or spread");
+    into->on_failure = (on_failure)index;
+    return BELAY_OK;
+}
+
+static void write_on_failure(const option *row, const settings *from, char *text)
+{
+    (void)row;
+    snprintf(text, OPTION_VALUE_MAX, "%s", on_failure_words[from->on_failure]);
 }
 
 static belay_status read_either(const option *row, const char *text, settings *into)
@@ -343,11 +361,11 @@ static const option table[OPTION_COUNT] = {
     [OPTION_SECRET] = {"secret", "BELAY_SECRET", "from ~/.belay-secret",
                        "What every connection must prove that it knows", .type = {read_secret},
                        .is_worked_out = true},
-    [OPTION_ON_FAILURE] = {"on_failure", "BELAY_ON_FAILURE", "release",
-                           "After a failure, release lets a CUDA stream run on; hold parks it "
-                           "until abort, shrink or destroy",
-                           TYPE(either), .offset = offsetof(settings, hold_on_failure),
-                           .words = {"release", "hold"}},
+    [OPTION_ON_FAILURE] =
+        {"on_failure", "BELAY_ON_FAILURE", "release",
+         "After a failure, release lets a CUDA stream run on; hold parks it "
+         "until abort, shrink or destroy; spread first fails the others that have it",
+         TYPE(on_failure)},
     [OPTION_HOLD_TIMEOUT] =
         {"hold_timeout", "BELAY_HOLD_TIMEOUT", "forever",
          "How long a stream stays parked before its kernel traps, which breaks the CUDA context",

@@ -9,6 +9,7 @@
 
 #include "comm/attempt.h"
 #include "comm/call.h"
+#include "comm/halt.h"
 #include "member/timer.h"
 #include "util/refusal.h"
 #include "util/thread.h"
@@ -284,8 +285,8 @@ static belay_status post(const regroup *wish, const belay_opts *opts, belay_comm
     job->deadline = now + call_timeout(opts, parts->settings.init_timeout);
     job->patience = agreement_patience(now, job->deadline);
     job->child->lineage.parent = job->parent;
-    if (parts->gpu && (job->topic == TOPIC_SHRINK || abort_failure(&job->parent->scope)))
-        gpu_release_stream(parts->gpu);
+    if (job->topic == TOPIC_SHRINK || abort_failure(&job->parent->scope))
+        halt_release_stream(parts);
 
     belay_comm *made = job->child;
     *child = made;

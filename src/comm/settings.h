@@ -9,6 +9,12 @@
 
 #define NO_DEVICE (-1)
 
+typedef enum on_failure {
+    ON_FAILURE_RELEASE,
+    ON_FAILURE_HOLD,
+    ON_FAILURE_SPREAD
+} on_failure;
+
 typedef struct settings {
     int rank;
     int size;
@@ -24,7 +30,7 @@ typedef struct settings {
     int gpu_blocks;
     bool gpu_p2p;
     gpu_engine gpu_engine;
-    bool hold_on_failure;
+    on_failure on_failure;
     nanos hold_timeout;
     bool fails_together;
     unsigned transports; /* bits 1 << transport_kind */

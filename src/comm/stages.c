@@ -43,8 +43,10 @@ static belay_status make_parts(assembly *parts)
                         .blocks = settings->gpu_blocks,
                         .preferred_engine = settings->gpu_engine,
                         .p2p = settings->gpu_p2p,
-                        .hold_on_failure = settings->hold_on_failure,
-                        .hold_timeout = settings->hold_timeout,
+                        .hold_on_failure = settings->on_failure != ON_FAILURE_RELEASE,
+                        .hold_timeout = settings->on_failure == ON_FAILURE_HOLD
+                                            ? settings->hold_timeout
+                                            : NANOS_NEVER,
                         .rank = comm->rank};
 
     belay_status status =

@@ -16,6 +16,7 @@
 #include "util/thread.h"
 
 static_assert(RANKS_MAX <= KERNEL_RANKS_MAX, "a kernel keeps its peers in 64-bit sets");
+static_assert(HALT_LEASE_NANOS < GPU_HALT_DELAY, "a kernel trusts the halt word for a lease");
 
 #define DRAIN_POLL_MAX (250 * MILLISECOND)
 
@@ -103,6 +104,11 @@ static void reclaim(abort_part *part)
 void gpu_release_stream(gpu *gpu)
 {
     __atomic_store_n(&gpu->tracker.page->release, 1, __ATOMIC_RELEASE);
+}
+
+bool gpu_has_work(const gpu *gpu)
+{
+    return atomic_load(&gpu->tracker.live) > 0;
 }
 
 bool gpu_is_flushed(const gpu *gpu)

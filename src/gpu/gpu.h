@@ -78,8 +78,13 @@ belay_status gpu_memory_free(void *memory);
 
 /* ---- Any thread ---- */
 
-/* Lets go of a stream that on_failure=hold has parked, now or later. */
+/* A kernel that starts this long after the halt knows of it. */
+#define GPU_HALT_DELAY MILLISECOND
+
+/* Lets go of a stream that hold_on_failure has parked, now or later. */
 void gpu_release_stream(gpu *gpu);
+/* Is anything enqueued, or in a graph? */
+bool gpu_has_work(const gpu *gpu);
 /* Has the proxy handed the links all that finished kernels sent? */
 bool gpu_is_flushed(const gpu *gpu);
 /* After the halt: has all that was enqueued stopped touching memory? */

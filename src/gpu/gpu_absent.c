@@ -71,6 +71,11 @@ void gpu_release_stream(gpu *gpu)
 {
 }
 
+bool gpu_has_work(const gpu *gpu)
+{
+    return false;
+}
+
 bool gpu_is_flushed(const gpu *gpu)
 {
     return true;

@@ -53,7 +53,7 @@ TEST(with_nothing_set_a_process_is_a_group_of_one)
     expect(all.device == NO_DEVICE && all.gpu_blocks == 32 && all.gpu_p2p && all.transports == 7);
     expect(all.init_timeout == 300 * SECOND && all.op_timeout == 600 * SECOND);
     expect(all.peer_timeout == 10 * SECOND && all.rail_timeout == 500 * MILLISECOND);
-    expect(all.max_in_flight == 256 && !all.hold_on_failure && all.log == LOG_WARN);
+    expect(all.max_in_flight == 256 && all.on_failure == ON_FAILURE_RELEASE && all.log == LOG_WARN);
 }
 
 TEST(case_spaces_and_units_give_the_clean_form)
@@ -81,6 +81,7 @@ TEST(case_spaces_and_units_give_the_clean_form)
         {"root", " [::1]:29400\n", "[::1]:29400"},
         {"name", " two\nlines %s ", "two lines %s"},
         {"on_failure", "Hold", "hold"},
+        {"on_failure", "spread", "spread"},
         {"log", "DEBUG\n", "debug"},
         {"secret", "hunter2", "from the config"},
     };

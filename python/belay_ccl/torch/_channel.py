@@ -11,10 +11,23 @@ from typing import Any, cast
 import torch
 import torch.distributed as dist
 
-from .. import AgainError, BelayError, Communicator, DeadlineError, Token, unique_id
+from .. import (
+    AgainError,
+    BelayError,
+    Communicator,
+    DeadlineError,
+    PeerDeadError,
+    PeerSilentError,
+    Token,
+    unique_id,
+)
 from ._plan import Post
 
 POLL_SECONDS = 0.002
+NEWS_SECONDS = 2
+LOSSES = (PeerDeadError, PeerSilentError)
+# Starts the message of a failure that has spread. The rest numbers the ranks of the first group.
+RELAYED = "a related communicator failed: "
 
 open_channels: set[Channel] = set()
 os.register_at_fork(after_in_child=open_channels.clear)
@@ -39,7 +52,9 @@ class Channel:
         witness: Channel | None = None,
     ) -> None:
         self.members = members
-        self.has_raised = False
+        self._raised: set[str] = (
+            set()
+        )  # the failures, of any group, that the program has been given
         self._streams: dict[object, torch.cuda.Stream] = {}
         # A key for each reader, which deletes it: a store can outlive a group of the same name.
         keys = [f"belay/{member}" for member in members]
@@ -105,19 +120,45 @@ class Channel:
         if failure := self.comm.failure:
             raise self.explain(failure)
 
+    @property
+    def has_raised(self) -> bool:
+        return str(self.comm.failure).removeprefix(RELAYED) in self._raised
+
     def explain(self, error: BelayError) -> BelayError:
         """The error to raise, which blames a global rank."""
         if isinstance(error, dist.DistBackendError):
             return error
-        message, culprit = str(error), error.rank
-        if culprit is not None and culprit < len(self.members) and self.members[culprit] != culprit:
-            message += f"; rank {culprit} of this group is global rank {self.members[culprit]}"
-            culprit = self.members[culprit]
+        message, culprit = str(error), self._global(error.rank)
+        if message.startswith(RELAYED):
+            if culprit is None and isinstance(error, LOSSES):
+                culprit = _lost_rank()
+            if culprit is not None:
+                message += f"; that is global rank {culprit}"
+        elif culprit != error.rank:
+            message += f"; rank {error.rank} of this group is global rank {culprit}"
         explained = _also_torchs(cast(type, type(error)))(message)
         explained.rank, explained.op = culprit, error.op
-        self.has_raised |= error.op is not None
+        if error.op is not None:
+            # One error stands for all that have come so far, and for where it is about to spread.
+            for channel in (self, *open_channels.copy()):
+                causes = (error, channel.comm.failure) if channel in open_channels else (error,)
+                channel._raised |= {str(each).removeprefix(RELAYED) for each in causes if each}
         return explained
+
+    def _global(self, rank: int | None) -> int | None:
+        return self.members[rank] if rank is not None and rank < len(self.members) else rank
 
     def close(self) -> Token[None]:
         open_channels.discard(self)
         return self.comm.destroy()
+
+
+def _lost_rank() -> int | None:
+    """For a loss outside the group. The default group hears of each, but later if it is idle."""
+    deadline = time.monotonic() + NEWS_SECONDS
+    while open_channels and time.monotonic() < deadline:
+        for channel in open_channels.copy():
+            if isinstance(failure := channel.comm.failure, LOSSES) and failure.rank is not None:
+                return channel._global(failure.rank)
+        time.sleep(POLL_SECONDS)
+    return None

@@ -25,6 +25,7 @@ from torch import Tensor
 
 from .. import BelayError, Communicator, InvalidError, UnsupportedError
 from ._channel import Channel
+from ._guard import raise_unseen_failure
 from ._plan import Plan
 from ._work import Work
 
@@ -53,8 +54,10 @@ def create_group(given: Any, options: Mapping[str, Any] | None) -> BelayProcessG
     if not _has_variable("max_in_flight"):
         defaults["max_in_flight"] = str(MAX_IN_FLIGHT)
     members = given.global_ranks_in_group or range(given.group_size)
-    # A held stream would keep the program from its last checkpoint.
-    merged = {**defaults, **(options or {}), "on_failure": "release"}
+    merged = {**defaults, **(options or {})}
+    # Never hold: a parked stream would keep the program from its last checkpoint.
+    if merged.get("on_failure") != "release":
+        merged["on_failure"] = "spread"
     group = BelayProcessGroup(given.store, members, given.group_rank, merged)
     if isinstance(dist.group.WORLD, BelayProcessGroup) and dist.group.WORLD._device_id:
         group._bind(dist.group.WORLD._device_id)
@@ -128,6 +131,7 @@ class BelayProcessGroup(dist.ProcessGroup):
             with self._meeting:
                 if ranks not in self._on_gpu:
                     self._on_gpu[ranks] = self._meet(device, ranks)
+                    raise_unseen_failure()  # which could not spread to it
         return self._on_gpu[ranks]
 
     def _meet(self, device: torch.device, ranks: tuple[int, ...]) -> Channel:

@@ -2,7 +2,9 @@
 
 On a GPU, waiting only orders streams, and a failed operation lets its stream run on. So operations
 whose outputs have been handed over are remembered, and the host waits for their verdicts at the end
-of a backward pass and before an optimizer's step.
+of a backward pass and before an optimizer's step. Those verdicts cover what peers have sent, too:
+with on_failure=spread, a peer that has a wrong output fails its other groups
+before it can pass it on.
 """
 
 from __future__ import annotations
@@ -38,6 +40,13 @@ def _confirm_all() -> None:
         if channel in open_channels or not channel.has_raised:
             channel.wait(token)
         _unconfirmed.pop(token, None)
+
+
+def raise_unseen_failure() -> None:
+    """Does not wait."""
+    for channel in set(_unconfirmed.copy().values()):
+        if not channel.has_raised:
+            channel.check()
 
 
 def _confirm_after_backward() -> None:
