@@ -31,7 +31,7 @@ static void list_addresses(const assembly *parts, int only, char text[BELAY_ADDR
     for (int index = 0; index < ADDRESSES_PER_RANK; index++) {
         for (int rank = 0; rank < parts->roster.size; rank++) {
             const ip_address *address = find_address(&parts->roster.cards[rank], index);
-            uint16_t port = (uint16_t)parts->recovery.lobby_ports[rank];
+            uint16_t port = lobby_sign_port(parts->recovery.lobby_signs[rank]);
             if (!address || !port || (only != BELAY_ALL_RANKS && rank != only))
                 continue;
             size_t length = (size_t)snprintf(text + used, BELAY_ADDRESSES_MAX - used,

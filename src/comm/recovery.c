@@ -31,12 +31,25 @@ void recovery_end_call(belay_comm *comm)
     atomic_store(&comm->assembly->recovery.topic, 0);
 }
 
+/* Of the ranks that share a lobby, the lowest speaks for its joiners. */
+static uint16_t count_joiners(const assembly *parts)
+{
+    const recovery *self = &parts->recovery;
+    int waiting = self->lobby.hall ? lobby_count_waiting(self->lobby.hall) : 0;
+    const uint64_t *out = agreement_out(council_agreement(self->council));
+    int own = parts->roster.rank;
+    for (int rank = 0; rank < own && waiting; rank++)
+        if (!bits_has(out, rank) &&
+            lobby_is_shared(self->lobby_signs[rank], self->lobby_signs[own]))
+            waiting = 0;
+    return (uint16_t)waiting;
+}
+
 agreement_call recovery_draft_call(const assembly *parts, motion_topic topic, nanos deadline)
 {
-    const lobby *hall = parts->recovery.lobby;
     return (agreement_call){.topic = topic,
                             .has_failed = abort_failure(&parts->comm->scope) != NULL,
-                            .joiners = hall ? (uint16_t)lobby_count_waiting(hall) : 0,
+                            .joiners = count_joiners(parts),
                             .patience = agreement_patience(clock_now(), deadline),
                             .deadline = deadline};
 }
@@ -125,13 +138,6 @@ belay_status belay_comm_agree(belay_comm *comm, uint64_t vote, belay_agreement *
 
 /* ---- Lifetime ---- */
 
-static void leave_lobby(recovery *self)
-{
-    if (self->lobby)
-        lobby_release(self->lobby);
-    self->lobby = NULL;
-}
-
 static void review(void *arg)
 {
     assembly *parts = arg;
@@ -139,30 +145,30 @@ static void review(void *arg)
     if (self->regroup)
         loop_call(LOOP_CONTROL, self->regroup);
     else if (agreement_standing(council_agreement(self->council)) != BELAY_OK)
-        leave_lobby(self);
+        lobby_leave(&self->lobby);
     if (self->agree.has_started)
         review_agree(parts);
 }
 
 belay_status recovery_open_lobby(assembly *parts)
 {
-    const settings *options = &parts->settings;
+    settings *options = &parts->settings;
     const meeting_point *point = &parts->building.plan.point;
     root_location first = {0};
-    /* It was checked when the options were read. */
-    if (options->rank == 0 && !point->has_id && point->root[0])
-        (void)root_parse(point->root, &first);
+    if (options->rank == 0 && !point->has_id && point->root[0] &&
+        root_parse(point->root, &first) == BELAY_OK)
+        options->kept_port = first.board.port;
     /* A range of ports may have been counted out for a job that never recovers. */
     bool may_recover = parts->maker || options->members_file[0];
-    return lobby_hold(&(lobby_plan){.key = options->key,
-                                    .name = options->name,
-                                    .root_port = first.board.port,
-                                    .wants_own_port = may_recover || !options->first_port,
-                                    .first_port = options->first_port,
-                                    .last_port = options->last_port,
-                                    .peer_timeout = options->peer_timeout,
-                                    .needs_device = parts->rank_without_gpu < 0},
-                      &parts->recovery.lobby);
+    return lobby_enter(&(lobby_plan){.key = options->key,
+                                     .name = options->name,
+                                     .root_port = options->kept_port,
+                                     .wants_own_port = may_recover || !options->first_port,
+                                     .first_port = options->first_port,
+                                     .last_port = options->last_port,
+                                     .peer_timeout = options->peer_timeout,
+                                     .needs_device = parts->rank_without_gpu < 0},
+                       &parts->recovery.lobby);
 }
 
 belay_status recovery_open_council(assembly *parts)
@@ -190,7 +196,7 @@ bool recovery_drain(assembly *parts, bool is_urgent)
 void recovery_leave(assembly *parts)
 {
     recovery *self = &parts->recovery;
-    leave_lobby(self);
+    lobby_leave(&self->lobby);
     if (self->council)
         council_leave(self->council);
     self->leaving = self->council;

@@ -11,8 +11,8 @@ struct assembly;
 typedef struct recovery {
     council *council; /* NULL once this rank has said goodbye */
     council *leaving;
-    lobby *lobby; /* NULL once this rank is out of the job */
-    uint64_t lobby_ports[RANKS_MAX];
+    lobby_hold lobby; /* none once this rank is out of the job */
+    uint64_t lobby_signs[RANKS_MAX];
     membership group; /* all zero after create or split */
 
     /* The pending call's motion_topic, or 0. Its caller fills in what follows. */

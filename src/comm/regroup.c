@@ -72,7 +72,7 @@ static void withdraw_offers(regroup *job, bool are_admitted)
         unique_id_discard(&job->id);
     job->has_id = false;
     if (job->invited)
-        lobby_conclude(recovery_of(job)->lobby, &job->step.task, are_admitted);
+        lobby_conclude(recovery_of(job)->lobby.hall, &job->step.task, are_admitted);
     job->invited = 0;
 }
 
@@ -167,7 +167,7 @@ static void build(regroup *job, const belay_unique_id *id)
         if (group->origins[card.rank] != own)
             continue;
         job->invited++;
-        lobby_invite(recovery_of(job)->lobby, &card, &job->step.task);
+        lobby_invite(recovery_of(job)->lobby.hall, &card, &job->step.task);
     }
     job->attempts++;
     job->phase = PHASE_BUILDING;
@@ -209,7 +209,7 @@ static void watch_building(regroup *job)
     abort_scope *scope = &job->child->scope;
     /* The rendezvous would wait for one that has not arrived, or hangs. */
     if (has_lost_a_member(job, agreement_out(agreement_of(job))) ||
-        lobby_count_invited(recovery_of(job)->lobby, &job->step.task) < job->invited)
+        lobby_count_invited(recovery_of(job)->lobby.hall, &job->step.task) < job->invited)
         abort_fail(scope, BELAY_ERR_PEER_DEAD, -1, "a rank was lost during %s", name_of(job));
 
     const belay_failure *own_fault = attempt_own_fault(job->child);

@@ -20,6 +20,7 @@ typedef struct settings {
     int size;
     meeting_point point;
     char roots[BELAY_ADDRESSES_MAX]; /* the option root, of which `point` has the first */
+    uint16_t kept_port; /* of the root that this rank served at create, or 0; children inherit it */
     char members_file[MEMBERS_PATH_MAX];
     bool is_joiner;
     bool has_no_quorum;

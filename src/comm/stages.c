@@ -198,7 +198,7 @@ static belay_status meet_last(assembly *parts)
     recovery *own = &parts->recovery;
     belay_status status = recovery_open_lobby(parts);
     if (status == BELAY_OK)
-        rendezvous_meet(parts->meeting, lobby_port(own->lobby), own->lobby_ports, true,
+        rendezvous_meet(parts->meeting, lobby_sign(&own->lobby), own->lobby_signs, true,
                         &parts->building.advance);
     return status;
 }

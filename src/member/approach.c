@@ -37,6 +37,7 @@ struct approach {
     root *own_root;
     timer step;
     nanos started;
+    nanos busy_at; /* when another job's root has last asked it to wait; or `started` */
     bool has_warned;
     lookup *search;
     nanos lookup_due;
@@ -127,8 +128,12 @@ static bool has_hope(const approach *way)
 
 static void note_error(approach *way, int error)
 {
-    snprintf(way->trouble, sizeof way->trouble, "%s",
-             error == EPROTO ? "another program is using that port" : strerror(error));
+    const char *text = error == EPROTO ? "another program is using that port" : strerror(error);
+    if (error == EBUSY) {
+        text = "a running job with another secret keeps that port";
+        way->busy_at = clock_now();
+    }
+    snprintf(way->trouble, sizeof way->trouble, "%s", text);
 }
 
 static void on_dialled(void *arg, int fd, int error)
@@ -143,8 +148,8 @@ static void on_dialled(void *arg, int fd, int error)
 
     note_error(way, error);
     /* An id's root listened before the id existed: where it is not now, it never will be. */
-    bool is_elsewhere =
-        has_id(way) && (error == ECONNREFUSED || error == EACCES || error == EPROTO);
+    bool is_elsewhere = has_id(way) && (error == ECONNREFUSED || error == EACCES ||
+                                        error == EBUSY || error == EPROTO);
     tried->due = is_elsewhere ? NANOS_NEVER : retry_time(way);
     if (is_elsewhere && !tried->address.version)
         way->lookup_due = 0;
@@ -238,7 +243,7 @@ static void step(loop_task *task)
         timer_set(&way->step, retry_time(way));
         return;
     }
-    if (error && (error != EADDRINUSE || now - way->started > PORT_PATIENCE)) {
+    if (error && (error != EADDRINUSE || now - way->busy_at > PORT_PATIENCE)) {
         abort_fail(plan->scope, BELAY_ERR_SYSTEM, plan->rank,
                    "rank %d cannot serve the root on port %d: %s", plan->rank,
                    way->location.board.port, strerror(error));
@@ -251,7 +256,8 @@ static void step(loop_task *task)
         /* A rank 0 that finds its port taken calls it too: it may be a second rank 0. */
         nanos next = start_what_is_due(way, now);
         timer_set(&way->step, error ? nanos_min(next, retry_time(way)) : next);
-        if (now - way->started > WARN_AFTER && !way->has_warned) {
+        bool is_kept_waiting = way->busy_at - way->started > PORT_PATIENCE;
+        if ((is_kept_waiting || now - way->started > WARN_AFTER) && !way->has_warned) {
             char text[FAILURE_MESSAGE_MAX];
             approach_explain(way, text, sizeof text);
             log_line(LOG_WARN, "rank %d is still trying: %s", plan->rank, text);
@@ -273,7 +279,7 @@ static void begin(approach *way, nanos first_try)
 {
     ip_address near = read_loopback(way->location.host);
     bool needs_lookup = !has_id(way) && !near.version;
-    way->started = clock_now();
+    way->started = way->busy_at = clock_now();
     way->lookup_due = needs_lookup ? 0 : NANOS_NEVER;
     snprintf(way->trouble, sizeof way->trouble, "no answer");
     if (!needs_lookup)

@@ -35,6 +35,7 @@ struct attendee {
     approach *way; /* NULL in a group of one */
     channel *line;
     int root_rank;
+    bool is_served_by_a_rank; /* of this create, on the present connection */
     nanos leave_at;
     loop_task *closed;
 
@@ -111,6 +112,7 @@ static void hang_up(attendee *self)
     channel_close(self->line);
     self->line = NULL;
     memset(&self->sent, 0, sizeof self->sent);
+    self->is_served_by_a_rank = false;
     self->has_attendance = false;
     self->has_census = false;
 }
@@ -193,7 +195,8 @@ static void call_again(attendee *self)
 static void on_broken(void *arg)
 {
     attendee *self = arg;
-    if (self->state < SEATED) {
+    /* The port may have been that of an earlier job, which kept it for joiners. */
+    if (self->state < SEATED || (!self->plan.point.has_id && !self->is_served_by_a_rank)) {
         call_again(self);
         return;
     }
@@ -213,7 +216,8 @@ static void on_note(void *arg, note_kind kind, const void *data, size_t bytes)
     int32_t root_rank = -1;
     if (kind == NOTE_SEATED && bytes == sizeof root_rank && is_at_root(self)) {
         memcpy(&root_rank, data, bytes);
-        if (root_rank >= 0 && root_rank < self->plan.size)
+        self->is_served_by_a_rank = root_rank >= 0 && root_rank < self->plan.size;
+        if (self->is_served_by_a_rank)
             self->root_rank = root_rank;
         enter(self, SEATED);
     } else if (kind == NOTE_RESULT && self->sent.offer &&

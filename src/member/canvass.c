@@ -71,6 +71,8 @@ static void on_dialled(void *arg, int fd, int error)
         search->plan.fn(search->plan.arg, fd, 0);
         return;
     }
+    /* Only a create could come to own that port. */
+    error = error == EBUSY ? EACCES : error;
     snprintf(search->trouble, sizeof search->trouble, "%s", strerror(error));
     if (error == EACCES || error == EPROTONOSUPPORT)
         search->refusal = error;

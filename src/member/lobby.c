@@ -21,9 +21,8 @@ struct lobby {
     int holders;
     nanos peer_timeout;
     bool needs_device;
-    root *door;
-    uint16_t port;
-    root *first_root; /* if that is not the door */
+    uint64_t mark;    /* random */
+    root *door;       /* for the holders that have no first root; or NULL */
     list_node guests; /* oldest first */
     int guest_count;
     timer roll_call;
@@ -193,68 +192,71 @@ static bool is_port_trouble(void)
 }
 
 /* False, with errno, for a shortage. */
-static bool open_doors(lobby *hall, const lobby_plan *plan)
+static bool open_doors(lobby_hold *held, const lobby_plan *plan)
 {
-    if (plan->root_port && !hall->first_root && plan->root_port != hall->port) {
-        hall->first_root = root_hold_port(&plan->key, plan->root_port);
-        if (!hall->first_root && !is_port_trouble())
-            return false;
-        if (!hall->first_root)
-            log_line(LOG_INFO, "no joiner can call at port %d: %s", plan->root_port,
-                     strerror(errno));
-    }
-    if (!hall->door && hall->first_root) {
-        hall->door = hall->first_root;
-        hall->port = plan->root_port;
-        hall->first_root = NULL;
+    lobby *hall = held->hall;
+    if (plan->root_port) {
+        held->first_root = root_keep_port(&plan->key, plan->root_port);
+        if (held->first_root || !is_port_trouble())
+            return held->first_root;
+        log_line(LOG_INFO, "no joiner can call at port %d: %s", plan->root_port, strerror(errno));
     }
     if (hall->door || !plan->wants_own_port)
         return true;
-    hall->door = root_hold_new(&plan->key, plan->first_port, plan->last_port, &hall->port);
+    hall->door = root_keep_new(&plan->key, plan->first_port, plan->last_port);
     return hall->door || is_port_trouble();
 }
 
-belay_status lobby_hold(const lobby_plan *plan, lobby **held)
+/* NULL, with errno. */
+static lobby *find_or_open(const lobby_plan *plan)
 {
     uint64_t name = lobby_name_word(plan->name);
+    uint64_t mark = 0;
     lobby *hall = find(&plan->key, name);
-    if (!hall) {
-        hall = malloc(sizeof *hall);
-        if (!hall)
-            return refuse_errno("allocate the lobby for joiners");
-        *hall = (lobby){.key = plan->key, .name = name};
-        list_init(&hall->guests);
-        timer_init(&hall->roll_call, call_roll);
-        list_append(&lobbies, &hall->node);
-    }
+    if (hall || !digest_random(&mark, sizeof mark) || !(hall = malloc(sizeof *hall)))
+        return hall;
+    *hall = (lobby){.key = plan->key, .name = name, .mark = mark};
+    list_init(&hall->guests);
+    timer_init(&hall->roll_call, call_roll);
+    list_append(&lobbies, &hall->node);
+    return hall;
+}
+
+belay_status lobby_enter(const lobby_plan *plan, lobby_hold *held)
+{
+    lobby *hall = find_or_open(plan);
+    if (!hall)
+        return refuse_errno("open the lobby for joiners");
+    *held = (lobby_hold){.hall = hall};
     hall->holders++;
     hall->peer_timeout = plan->peer_timeout;
     hall->needs_device |= plan->needs_device;
-    if (!open_doors(hall, plan)) {
-        belay_status status = refuse_errno("listen for joiners");
-        lobby_release(hall);
-        return status;
-    }
-    *held = hall;
-    return BELAY_OK;
+    if (open_doors(held, plan))
+        return BELAY_OK;
+    belay_status status = refuse_errno("listen for joiners");
+    lobby_leave(held);
+    return status;
 }
 
-void lobby_release(lobby *hall)
+void lobby_leave(lobby_hold *held)
 {
-    if (--hall->holders > 0)
+    lobby *hall = held->hall;
+    if (held->first_root)
+        root_let_go(held->first_root);
+    *held = (lobby_hold){0};
+    if (!hall || --hall->holders > 0)
         return;
     list_each_safe (node, &hall->guests)
         dismiss(container_of(node, joiner, node));
     timer_cancel(&hall->roll_call);
     list_remove(&hall->node);
     if (hall->door)
-        root_release(hall->door);
-    if (hall->first_root)
-        root_release(hall->first_root);
+        root_let_go(hall->door);
     free(hall);
 }
 
-uint16_t lobby_port(const lobby *hall)
+uint64_t lobby_sign(const lobby_hold *held)
 {
-    return hall->door ? hall->port : 0;
+    const root *door = held->first_root ? held->first_root : held->hall->door;
+    return held->hall->mark << 16 | (door ? root_port(door) : 0);
 }

@@ -7,6 +7,12 @@
 
 typedef struct lobby lobby;
 
+/* One communicator's share in it. All zero: none. */
+typedef struct lobby_hold {
+    lobby *hall;
+    struct root *first_root; /* or NULL */
+} lobby_hold;
+
 typedef struct lobby_plan {
     secret_key key;
     const char *name;
@@ -26,10 +32,22 @@ enum {
 uint64_t lobby_name_word(const char *name);
 
 /* A lobby that finds no port free listens nowhere, which is no failure. */
-belay_status lobby_hold(const lobby_plan *plan, lobby **held);
-void lobby_release(lobby *hall);
-/* 0 if it has none. */
-uint16_t lobby_port(const lobby *hall);
+belay_status lobby_enter(const lobby_plan *plan, lobby_hold *held);
+/* Harmless if it holds none. */
+void lobby_leave(lobby_hold *held);
+
+/* What a member tells the others of its lobby, in a word. */
+uint64_t lobby_sign(const lobby_hold *held);
+/* 0 if it listens nowhere. */
+static inline uint16_t lobby_sign_port(uint64_t sign)
+{
+    return (uint16_t)sign;
+}
+/* Ranks in one process have one lobby. */
+static inline bool lobby_is_shared(uint64_t sign, uint64_t other)
+{
+    return sign >> 16 == other >> 16;
+}
 
 /* For a root: takes a connection with the purpose CALL_JOIN. */
 void lobby_welcome(const secret_key *key, int fd, const call_greeting *greeting);

@@ -18,11 +18,12 @@ struct root {
     list_node node;
     secret_key key;
     uint8_t nonce[NONCE_BYTES];
-    uint16_t port;
+    uint16_t port; /* 0 once it has been vacated */
     bool is_for_id;
     bool awaits_id; /* the id's create is still to come */
     bool was_held;
     int holders;
+    int keepers;
     int sockets[LISTENER_SOCKETS]; /* until the listener has them */
     listener *door;
     list_node guests;
@@ -182,7 +183,7 @@ void root_catch_up(root *host)
 
 /* ---- Lifetime ---- */
 
-static bool is_needed(const root *host)
+static bool is_in_use(const root *host)
 {
     if (host->holders || (host->awaits_id && !host->was_held))
         return true;
@@ -193,6 +194,15 @@ static bool is_needed(const root *host)
             return true;
     }
     return false;
+}
+
+/* Only then is a caller with another secret likely to be a rank of this job. */
+static bool awaits_ranks(const root *host)
+{
+    list_each (node, &host->sittings)
+        if (host->holders && container_of(node, sitting, node)->group.state == SESSION_FORMING)
+            return true;
+    return host->is_for_id;
 }
 
 static void sweep_guests(root *host, bool is_closing)
@@ -223,14 +233,21 @@ static void sweep_sittings(root *host, bool is_closing)
     }
 }
 
-static void close_root(root *host)
+static void vacate(root *host)
 {
-    timer_cancel(&host->tidy);
     listener_free(host->door);
+    host->door = NULL;
+    host->port = 0;
     for (int i = 0; i < LISTENER_SOCKETS; i++)
         fd_close(&host->sockets[i]);
     sweep_guests(host, true);
     sweep_sittings(host, true);
+}
+
+static void close_root(root *host)
+{
+    timer_cancel(&host->tidy);
+    vacate(host);
     list_remove(&host->node);
     free(host);
 }
@@ -246,19 +263,23 @@ static void tidy(loop_task *task)
         if (group->state == SESSION_TELLING)
             next = nanos_min(next, group->forget_at);
     }
-    if (!is_needed(host)) {
+    if (!host->keepers && !is_in_use(host)) {
         close_root(host);
         return;
     }
+    if (!host->port)
+        return;
     sweep_guests(host, false);
     sweep_sittings(host, false);
 
     if (!host->door)
         host->door = listener_new(&host->key, host->nonce, host->sockets, on_proved, host);
-    if (host->door)
+    if (host->door) {
         host->sockets[0] = host->sockets[1] = -1;
-    else
+        listener_refuse_for_now(host->door, !awaits_ranks(host));
+    } else {
         next = now + MILLISECOND;
+    }
     if (next != NANOS_NEVER)
         timer_set(&host->tidy, next);
 }
@@ -300,24 +321,32 @@ static root *hold(root *host)
     return host;
 }
 
-root *root_hold_port(const secret_key *key, uint16_t port)
+static root *open_on_port(const secret_key *key, int first_port, int last_port)
+{
+    root *host = new_root(key, root_no_nonce, first_port, last_port);
+    if (host)
+        start(&host->start);
+    return host;
+}
+
+static root *find_or_open(const secret_key *key, uint16_t port, bool may_displace)
 {
     list_each (node, &roots) {
         root *host = container_of(node, root, node);
-        if (!host->is_for_id && host->port == port && memcmp(&host->key, key, sizeof *key) == 0)
-            return hold(host);
+        if (host->is_for_id || host->port != port)
+            continue;
+        if (memcmp(&host->key, key, sizeof *key) == 0)
+            return host;
+        if (may_displace && !is_in_use(host))
+            vacate(host);
     }
-    return root_hold_new(key, port, port, &port);
+    return open_on_port(key, port, port);
 }
 
-root *root_hold_new(const secret_key *key, int first_port, int last_port, uint16_t *port)
+root *root_hold_port(const secret_key *key, uint16_t port)
 {
-    root *host = new_root(key, root_no_nonce, first_port, last_port);
-    if (!host)
-        return NULL;
-    *port = host->port;
-    start(&host->start);
-    return hold(host);
+    root *host = find_or_open(key, port, true);
+    return host ? hold(host) : NULL;
 }
 
 root *root_hold_id(const uint8_t nonce[NONCE_BYTES])
@@ -337,6 +366,34 @@ void root_release(root *host)
     host->holders--;
     /* At once: when a token ends, the port is free for the next job. */
     tidy(&host->tidy.task);
+}
+
+static root *keep(root *host)
+{
+    if (host)
+        host->keepers++;
+    return host;
+}
+
+root *root_keep_port(const secret_key *key, uint16_t port)
+{
+    return keep(find_or_open(key, port, false));
+}
+
+root *root_keep_new(const secret_key *key, int first_port, int last_port)
+{
+    return keep(open_on_port(key, first_port, last_port));
+}
+
+void root_let_go(root *host)
+{
+    host->keepers--;
+    tidy(&host->tidy.task);
+}
+
+uint16_t root_port(const root *host)
+{
+    return host->port;
 }
 
 belay_status root_open_for_id(const secret_key *key, const uint8_t nonce[NONCE_BYTES],

@@ -9,7 +9,7 @@ void session_init(session *group, session_send_fn send, bool is_only_one)
     memset(group, 0, offsetof(session, joins));
     group->send = send;
     group->is_only_one = is_only_one;
-    group->root_rank = is_only_one ? -1 : 0;
+    group->root_rank = -1;
 }
 
 static void tell(const session *group, rank_set ranks, note_kind kind, const void *data,

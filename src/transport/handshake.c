@@ -51,6 +51,8 @@ static int judge(const handshake *state)
 {
     if (state->in.version != WIRE_VERSION)
         return EPROTONOSUPPORT;
+    if (state->awaited == STEP_ANSWER && state->in.refusal == REFUSAL_FOR_NOW)
+        return EBUSY;
     digest expected = sign(state, &state->in);
     return digest_equals(&expected, &state->in.signature) && !state->in.refusal ? 0 : EACCES;
 }
@@ -73,7 +75,7 @@ int handshake_take(handshake *state, const void *data, size_t bytes)
     if (error && state->awaited == STEP_HELLO) {
         /* Unsigned: it only lets the dialler tell its user what is wrong. */
         compose(state, STEP_ANSWER);
-        state->out.refusal = 1;
+        state->out.refusal = state->refuses_for_now ? REFUSAL_FOR_NOW : REFUSAL_FOR_GOOD;
     }
     if (error)
         return error;

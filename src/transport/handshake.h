@@ -16,10 +16,15 @@
 #define WIRE_VERSION 2
 #define NONCE_BYTES 16
 
+typedef enum handshake_refusal {
+    REFUSAL_FOR_GOOD = 1,
+    REFUSAL_FOR_NOW /* the port may soon be that of the dialler's own job */
+} handshake_refusal;
+
 typedef struct handshake_message {
     char magic[8];
     uint32_t version;
-    uint32_t refusal; /* in an answer: nonzero if the hello was turned down */
+    uint32_t refusal; /* in an answer: 0, or a handshake_refusal */
     uint8_t challenge[NONCE_BYTES];
     call_greeting greeting;
     digest signature;
@@ -37,6 +42,7 @@ typedef struct handshake {
     digest chain; /* the last signature */
     uint8_t challenge[NONCE_BYTES];
     handshake_step awaited;
+    bool refuses_for_now; /* a listener may set it */
     call_greeting greeting;
     handshake_message in;
     size_t in_bytes;
@@ -50,5 +56,5 @@ void handshake_start(handshake *state, const secret_key *key, const uint8_t nonc
 /* How many bytes it can take now. */
 size_t handshake_wanted(const handshake *state);
 /* 0, or: EPROTO, the other end is not Belay; EPROTONOSUPPORT, it has another wire version; EACCES,
- * it has another secret or meant another listener. */
+ * it has another secret or meant another listener; EBUSY, the same with REFUSAL_FOR_NOW. */
 int handshake_take(handshake *state, const void *data, size_t bytes);

@@ -46,6 +46,7 @@ struct listener {
     queue proved;
     unsigned held;
     unsigned refusals;
+    bool refuses_for_now;
     bool has_warned;
     call_accepted_fn fn;
     void *arg;
@@ -145,6 +146,7 @@ static void admit(listener *door, caller *guest, int fd)
         return;
     }
     handshake_start(&guest->shake, &door->key, door->nonce, challenge, NULL);
+    guest->shake.refuses_for_now = door->refuses_for_now;
     hear(guest, false);
     if (door->strangers.count > LISTENER_STRANGERS_MAX)
         hear(oldest(&door->strangers), true);
@@ -295,6 +297,11 @@ void listener_hold(listener *door, unsigned purposes)
     door->held = purposes;
     if (door->proved.count)
         loop_call(LOOP_CONTROL, &door->hand_over);
+}
+
+void listener_refuse_for_now(listener *door, bool is_for_now)
+{
+    door->refuses_for_now = is_for_now;
 }
 
 unsigned listener_refusals(const listener *door)

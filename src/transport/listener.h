@@ -20,5 +20,7 @@ void listener_free(listener *door);
 
 /* Keeps connections of these purposes (bits 1 << call_purpose) waiting. At first, none. */
 void listener_hold(listener *door, unsigned purposes);
+/* Whether a caller with another secret gets EBUSY, and not EACCES. At first, no. */
+void listener_refuse_for_now(listener *door, bool is_for_now);
 /* How many callers spoke Belay's protocol, but with another secret or wire version. */
 unsigned listener_refusals(const listener *door);

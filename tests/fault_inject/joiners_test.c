@@ -130,6 +130,55 @@ TEST(grow_admits_no_more_than_the_smallest_limit_and_the_rest_keep_waiting)
     run_with_joiners("ababa", "log=off", admit_one_at_a_time, NULL);
 }
 
+static void hold_two_ranks(job_rank *self)
+{
+    belay_comm *old[2];
+    belay_comm *grown[2];
+    belay_token tokens[2];
+    rank_set(self, "size", "2");
+    for (int rank = 0; rank < 2; rank++) {
+        rank_set(self, "rank", rank ? "1" : "0");
+        expect_posted(belay_comm_create(self->config, &old[rank], NULL, &tokens[rank]));
+    }
+    expect_ok(tokens[0]);
+    expect_ok(tokens[1]);
+
+    belay_agreement news[2] = {0};
+    for (; !news[0].joiners; sleep_ms(1)) {
+        for (int rank = 0; rank < 2; rank++)
+            expect_posted(belay_comm_agree(old[rank], 0, &news[rank], NULL, &tokens[rank]));
+        expect_ok(tokens[0]);
+        expect_ok(tokens[1]);
+    }
+    expect_equal(news[0].joiners, 1);
+
+    for (int rank = 0; rank < 2; rank++)
+        expect_posted(belay_comm_grow(old[rank], 8, &grown[rank], NULL, &tokens[rank]));
+    for (int rank = 0; rank < 2; rank++) {
+        expect_ok(tokens[rank]);
+        expect_equal(belay_comm_size(grown[rank]), 3);
+    }
+    for (int rank = 0; rank < 2; rank++) {
+        expect_destroy(old[rank]);
+        expect_destroy(grown[rank]);
+    }
+}
+
+static void join_two_ranks_of_one_process(job_rank *self)
+{
+    if (seat_of(self) == 0) {
+        hold_two_ranks(self);
+        return;
+    }
+    expect_join(self);
+    expect_equal(self->rank, 2);
+}
+
+TEST(ranks_of_one_process_count_a_joiner_once)
+{
+    run_with_joiners("aa", "log=off", join_two_ranks_of_one_process, NULL);
+}
+
 /* ---- Joiners that are turned away ---- */
 
 static const char *expect_join_fails(job_rank *self, int64_t timeout_ms, belay_status cause)

@@ -83,6 +83,17 @@ TEST(another_secret_or_listener_is_refused_with_nothing_signed)
     }
 }
 
+TEST(a_refusal_for_now_reaches_the_dialler_as_such)
+{
+    handshake ends[2];
+    start(ends, 4);
+    handshake_start(&ends[1], &(secret_key){{9}}, nonce, nonce, NULL);
+    ends[1].refuses_for_now = true;
+    expect_equal(pass(ends, 0), EACCES);
+    expect(digest_equals(&ends[1].out.signature, &(digest){{0}}));
+    expect_equal(pass(ends, 1), EBUSY);
+}
+
 TEST(a_recorded_call_cannot_be_replayed)
 {
     handshake recorded[2];
