@@ -49,7 +49,7 @@ install_build_tools() {
 }
 
 install_test_tools() {
-    local packages=(python3:python3 binutils:nm openmpi-bin:mpirun libopenmpi-dev:mpicc iproute2 nftables
+    local packages=(python3:python3 binutils:nm openmpi-bin:mpirun libopenmpi-dev:mpicc iproute2
         git:git dpkg-dev file:file)
     if [[ $(uname -m) == x86_64 ]]; then # for the Soft-RoCE guest
         packages+=(qemu-system-x86 busybox-static kmod xz-utils ibverbs-providers)

@@ -195,6 +195,20 @@ bool cluster_partition(cluster *c, unsigned island)
     return true;
 }
 
+/* The host takes the other's addresses for its own, and has no socket for what it sends there. */
+bool cluster_reject(cluster *c, int host, int other, bool is_rejecting)
+{
+    for (int rail = 0; rail < c->plan.rails; rail++) {
+        cluster_text name = cluster_nic_name((cable){host, rail});
+        netlink_address address = address_on(c, rail, other);
+        int error =
+            netlink_set_local_route(c->hosts[host].route, name.text, &address, is_rejecting);
+        if (!succeeded(error, "change a route of", name.text))
+            return false;
+    }
+    return true;
+}
+
 bool cluster_reset_connections(cluster *c, cable at, int *count)
 {
     cluster_text name = cluster_nic_name(at);

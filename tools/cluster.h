@@ -75,6 +75,10 @@ bool cluster_drop_large_frames(cluster *c, cable at, bool is_dropping);
 /* The hosts in `island` (bits 1 << host) reach only each other. 0 joins them to the rest again. */
 bool cluster_partition(cluster *c, unsigned island);
 
+/* As a firewall that rejects: whatever the host sends to the other by TCP is answered with a reset.
+ */
+bool cluster_reject(cluster *c, int host, int other, bool is_rejecting);
+
 /* A NIC whose address request was lost asks again after that long, not after a second. Timeouts far
  * below the defaults need it, or a mended cable stays silent for longer than they allow. */
 bool cluster_set_address_retry(cluster *c, cable at, int milliseconds);

@@ -201,6 +201,28 @@ int netlink_set_address(int route, const char *name, const netlink_address *addr
     return error == (is_present ? EEXIST : EADDRNOTAVAIL) ? 0 : error;
 }
 
+int netlink_set_local_route(int route, const char *name, const netlink_address *address,
+                            bool is_present)
+{
+    int index = 0;
+    int error = netlink_find(route, name, &index);
+    if (error)
+        return error;
+
+    struct rtmsg body = {.rtm_family = (uint8_t)address->family,
+                         .rtm_dst_len = (uint8_t)(8 * address_length(address)),
+                         .rtm_table = RT_TABLE_LOCAL,
+                         .rtm_protocol = RTPROT_STATIC,
+                         .rtm_scope = RT_SCOPE_HOST,
+                         .rtm_type = RTN_LOCAL};
+    request r;
+    begin(&r, is_present ? RTM_NEWROUTE : RTM_DELROUTE, is_present ? NLM_F_CREATE : 0, &body,
+          sizeof body);
+    put(&r, RTA_DST, address->bytes, address_length(address));
+    put(&r, RTA_OIF, &index, sizeof index);
+    return ask(route, &r);
+}
+
 int netlink_set_neighbour_retry(int route, const char *name, int family, uint64_t milliseconds)
 {
     int index = 0;

@@ -24,6 +24,9 @@ int netlink_set_delivery(int route, const char *port, bool delivers);
 /* Succeeds if it is so already. */
 int netlink_set_address(int route, const char *name, const netlink_address *address,
                         bool is_present);
+/* What is sent to that one address is delivered on this host. */
+int netlink_set_local_route(int route, const char *name, const netlink_address *address,
+                            bool is_present);
 /* How long the interface waits before it asks again for a neighbour's hardware address. */
 int netlink_set_neighbour_retry(int route, const char *name, int family, uint64_t milliseconds);
 /* A token bucket on what leaves the interface; it drops frames larger than itself. A rate of 0

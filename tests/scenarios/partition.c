@@ -1,8 +1,6 @@
 #include "scenarios/recovery.h"
 
 #include <stdio.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "harness/cluster.h"
 
@@ -10,7 +8,7 @@
 /* The first root is on the losing side. */
 #define LOSERS 2
 
-static void enter_host(job_rank *self)
+void enter_cluster_host(job_rank *self)
 {
     const cluster *network = self->arg;
     char root[80];
@@ -64,40 +62,13 @@ static void take_a_side(job_rank *self)
     rank_meet(self);
 }
 
-static bool run_nft(const cluster *network, int host, const char *script)
-{
-    pid_t child = fork();
-    if (child == 0) {
-        if (cluster_enter(network, host))
-            execl("/usr/sbin/nft", "nft", script, (char *)NULL);
-        _exit(1);
-    }
-    int status = -1;
-    return child > 0 && waitpid(child, &status, 0) == child && status == 0;
-}
-
-static void set_firewalls(const cluster *network, bool are_up)
-{
-    for (int host = 0; host < HOSTS; host++) {
-        int first = host < LOSERS ? LOSERS : 0;
-        int last = host < LOSERS ? HOSTS - 1 : LOSERS - 1;
-        char script[400];
-        /* The resets themselves get through. */
-        snprintf(script, sizeof script,
-                 "add table ip wall; add chain ip wall in { type filter hook input priority 0; }; "
-                 "add rule ip wall in ip saddr %s-%s tcp flags & rst == 0 reject with tcp reset",
-                 cluster_address(network, (cable){first, 0}).text,
-                 cluster_address(network, (cable){last, 0}).text);
-        expect(run_nft(network, host, are_up ? script : "delete table ip wall"));
-    }
-}
-
 static void set_partition(cluster *network, partition_kind kind, bool is_parted)
 {
-    if (kind == BY_RESET)
-        set_firewalls(network, is_parted);
-    else
-        expect(cluster_partition(network, is_parted ? (1U << LOSERS) - 1 : 0));
+    expect(cluster_partition(network, is_parted ? (1U << LOSERS) - 1 : 0));
+    for (int loser = 0; loser < LOSERS && kind == BY_RESET; loser++)
+        for (int winner = LOSERS; winner < HOSTS; winner++)
+            expect(cluster_reject(network, loser, winner, is_parted) &&
+                   cluster_reject(network, winner, loser, is_parted));
 }
 
 void a_partition_never_leaves_two_groups(partition_kind kind, bool on_gpu)
@@ -105,8 +76,6 @@ void a_partition_never_leaves_two_groups(partition_kind kind, bool on_gpu)
     cluster *network = cluster_open(&(cluster_plan){.hosts = HOSTS, .rails = 1});
     if (!network)
         skip(cluster_problem());
-    if (kind == BY_RESET && !run_nft(network, 0, "list tables"))
-        skip("it needs nft, from nftables");
     for (int host = 0; host < HOSTS; host++)
         expect(cluster_set_address_retry(network, (cable){host, 0}, 50));
 
@@ -114,7 +83,7 @@ void a_partition_never_leaves_two_groups(partition_kind kind, bool on_gpu)
                                    .on_gpu = on_gpu,
                                    .options = on_gpu ? "log=off transports=tcp peer_timeout=2s"
                                                      : "log=off transports=tcp " SHORT_PEER_TIMEOUT,
-                                   .prepare = enter_host,
+                                   .prepare = enter_cluster_host,
                                    .run = take_a_side,
                                    .arg = network});
     job_await_all(j, "ready");

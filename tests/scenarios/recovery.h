@@ -32,6 +32,9 @@ void one_is_no_special_size(job_rank *self);
 void shrinks_and_grows_leave_nothing_behind(job_rank *self, int cycles);
 void cycle_grow_and_shrink(job_rank *self);
 
+/* For `prepare`, with a cluster as `arg`. The root is on host 0. */
+void enter_cluster_host(job_rank *self);
+
 /* ---- A whole job, for the parent ---- */
 
 typedef enum partition_kind {
