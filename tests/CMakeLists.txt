@@ -65,13 +65,19 @@ set_property(TEST unit.collectives unit.detector unit.executor unit.reduce unit.
 add_subdirectory(sim/agreement)
 belay_test_folder(api LIBRARIES belay_scenarios belay)
 belay_test_folder(fault_inject LIBRARIES belay_scenarios belay
-                  EXCEPT "network|shortage|forged|impostors|starved")
+                  EXCEPT "network|shortage|forged|impostors|starved|slow_start|stalls")
 belay_test_program(fault_inject fault_inject/forged_puts_test.c belay_harness belay_internals)
 belay_test_folder(soak LIBRARIES belay_scenarios belay)
 # One makes the machine busy, and the other takes a starved rank for a false verdict.
 set_tests_properties(soak.quiet soak.faults PROPERTIES RUN_SERIAL ON)
 
 belay_test_program(fault_inject fault_inject/starved_test.c belay_harness belay_internals)
+belay_test_program(fault_inject fault_inject/slow_start_test.c belay_scenarios belay_harness
+                   belay_internals)
+target_sources(fault_inject_slow_start PRIVATE fault_inject/stalls.c)
+foreach(name channel_send neighbours_start switchboard_dial)
+  target_link_options(fault_inject_slow_start PRIVATE LINKER:--wrap=${name})
+endforeach()
 belay_test_program(fault_inject fault_inject/impostors_test.c belay_harness belay_internals)
 target_sources(fault_inject_impostors PRIVATE fault_inject/listeners.c)
 belay_test_program(fault_inject fault_inject/shortage_test.c belay_harness belay_internals)

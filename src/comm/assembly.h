@@ -65,6 +65,7 @@ struct assembly {
     settings settings;
     _Atomic(request *) request; /* until the token of create ends */
     loop_task *maker;           /* see attempt.h */
+    bool was_cut_before;        /* an earlier attempt has blamed this rank for a cut */
     bool has_announced_failure;
     farewell farewell;
     observer observer;

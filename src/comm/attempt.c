@@ -60,18 +60,24 @@ bool attempt_is_built(const belay_comm *comm)
     return comm->assembly->building.is_built;
 }
 
-const belay_failure *attempt_own_fault(const belay_comm *comm)
+static bool is_blamed_for(const belay_comm *comm, belay_status cause)
 {
     const belay_failure *failure = abort_failure(&comm->scope);
-    if (!failure || failure->rank != comm->rank)
-        return NULL;
-    bool is_lasting = failure->cause == BELAY_ERR_SYSTEM || failure->cause == BELAY_ERR_DEVICE ||
-                      failure->cause == BELAY_ERR_LINK;
-    return is_lasting ? failure : NULL;
+    return failure && failure->rank == comm->rank && failure->cause == cause;
+}
+
+const belay_failure *attempt_own_fault(const belay_comm *comm)
+{
+    /* The first cut may be the loss of the other end, which the next attempt leaves out. */
+    bool is_lasting = is_blamed_for(comm, BELAY_ERR_SYSTEM) ||
+                      is_blamed_for(comm, BELAY_ERR_DEVICE) ||
+                      (is_blamed_for(comm, BELAY_ERR_LINK) && comm->assembly->was_cut_before);
+    return is_lasting ? abort_failure(&comm->scope) : NULL;
 }
 
 void attempt_clear(belay_comm *comm)
 {
+    comm->assembly->was_cut_before |= is_blamed_for(comm, BELAY_ERR_LINK);
     abort_fail(&comm->scope, BELAY_ERR_ABORTED, -1, "the ranks decided to start again");
     teardown_clear(comm->assembly);
 }

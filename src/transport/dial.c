@@ -20,30 +20,37 @@ struct switchboard_call {
 
 static void on_ready(evutil_socket_t fd, short what, void *arg);
 
-void switchboard_cancel(switchboard_call *call)
+static void hang_up(switchboard_call *call)
 {
-    if (!call)
-        return;
     if (event_initialized(&call->ready))
         event_del(&call->ready);
     loop_cancel(LOOP_CONTROL, &call->report);
     fd_close(&call->fd);
+}
+
+void switchboard_cancel(switchboard_call *call)
+{
+    if (call)
+        hang_up(call);
     free(call);
+}
+
+bool switchboard_has_rung(const switchboard_call *call)
+{
+    return call->error == ETIMEDOUT && call->shake.awaited == STEP_ANSWER && !call->shake.has_out;
 }
 
 static void report(loop_task *task)
 {
     switchboard_call *call = container_of(task, switchboard_call, report);
-    call_dialled_fn fn = call->fn;
-    void *arg = call->arg;
-    int error = call->error;
     int fd = -1;
-    if (!error) {
+    if (!call->error) {
         fd = call->fd;
         call->fd = -1;
     }
-    switchboard_cancel(call);
-    fn(arg, fd, error);
+    hang_up(call);
+    call->fn(call->arg, fd, call->error);
+    free(call);
 }
 
 /* Returns true once the outcome is in call->error. */

@@ -58,6 +58,8 @@ switchboard_call *switchboard_dial(switchboard *board, const call_route *route,
                                    const call_greeting *greeting, nanos timeout, call_dialled_fn fn,
                                    void *arg);
 void switchboard_cancel(switchboard_call *call);
+/* In its fn: has it timed out though the peer's kernel took the connection? */
+bool switchboard_has_rung(const switchboard_call *call);
 
 /* Connections that any listener of this process has dropped. Any thread. */
 uint64_t switchboard_strangers(void);

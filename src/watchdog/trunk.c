@@ -38,7 +38,8 @@ typedef struct path {
     switchboard_call *call;
     nanos dial_at;
     nanos backoff;
-    int error; /* of the last dial, if nothing has connected since */
+    nanos ring_time; /* what a slow peer's next first handshake gets */
+    int error;       /* of the last dial, if nothing has connected since */
     bool is_proven;
     bool needs_new_line;
     nanos heard_at; /* or when a line last opened */
@@ -276,13 +277,17 @@ static void on_dialled(void *arg, int fd, int error)
     trunk *trunk = path->trunk;
     const trunk_plan *plan = trunk->plan;
     nanos now = clock_now();
+    bool has_rung = switchboard_has_rung(path->call);
     path->call = NULL;
     plan->wake(plan->arg);
 
     if (fd >= 0) {
         fill_slot(&path->slots[DIALLED], fd, now);
     } else {
-        path->error = error;
+        /* If it has rung, the rail works, and the peer is slow or stopped. */
+        path->error = has_rung ? 0 : error;
+        path->ring_time =
+            has_rung ? nanos_min(2 * (path->ring_time + FIRST_DIAL_TIME), LOCAL_DIAL_TIME) : 0;
         /* A dial that timed out has waited already. */
         if (error != ETIMEDOUT)
             back_off(path, now);
@@ -305,7 +310,8 @@ static void dial(path *path, nanos now)
                               .word = {(uint64_t)(path - trunk->paths)}};
     nanos timeout = plan->rail_timeout;
     if (!path->is_proven)
-        timeout = nanos_max(timeout, trunk->is_local ? LOCAL_DIAL_TIME : FIRST_DIAL_TIME);
+        timeout = nanos_max(nanos_max(timeout, path->ring_time),
+                            trunk->is_local ? LOCAL_DIAL_TIME : FIRST_DIAL_TIME);
 
     path->call = switchboard_dial(plan->board, &route, &greeting, timeout, on_dialled, path);
     if (!path->call) {

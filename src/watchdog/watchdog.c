@@ -83,11 +83,18 @@ static bool has_pledges(const watchdog *dog)
     return true;
 }
 
+/* A verdict may come from a rank whose create has ended, and must not fail this one's. If a rank
+ * has failed before that, the root says so, unless one of the two is silent. */
 static bool is_in_last_meeting(const watchdog *dog)
 {
     const gossip *gossip = &dog->detector.gossip;
-    return !dog->is_created && !dog->connected &&
-           (!gossip->has_verdict || dog->now - gossip->verdict_at < LAST_MEETING_TIME);
+    if (dog->is_created || dog->connected)
+        return false;
+    if (!gossip->has_verdict)
+        return true;
+    nanos for_the_root =
+        gossip->verdict.verdict.cause == BELAY_ERR_PEER_SILENT ? 0 : dog->plan.peer_timeout;
+    return dog->now - gossip->verdict_at < nanos_max(LAST_MEETING_TIME, for_the_root);
 }
 
 static void release(watchdog *dog);
