@@ -3,27 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "progress/shared_head.h"
 #include "progress/token.h"
 #include "util/feed.h"
 #include "util/refusal.h"
-
-/* A signature that another thread may read while it is being replaced. */
-typedef struct shared_signature {
-    _Atomic uint64_t words[2];
-} shared_signature;
-
-/* A queue's head as the watchdog sees it. `version` is odd during a change. */
-typedef struct shared_head {
-    atomic_uint version;
-    atomic_bool is_present;
-    atomic_int stage;
-    atomic_int waiting_for;
-    _Atomic uint64_t copy; /* which, and in the high half of how many */
-    _Atomic uint64_t number;
-    shared_signature signature;
-    _Atomic nanos since;
-    _Atomic nanos deadline;
-} shared_head;
 
 typedef struct op_queue {
     list_node entries;
@@ -66,26 +49,6 @@ struct ledger {
     op_queue queues[];
 };
 
-/* Release stores and acquire loads keep each field between the two changes of a version. */
-#define publish(field, value) atomic_store_explicit(&(field), value, memory_order_release)
-#define observe(field) atomic_load_explicit(&(field), memory_order_acquire)
-
-static void share(shared_signature *shared, const op_signature *signature)
-{
-    uint64_t words[2];
-    memcpy(words, signature, sizeof words);
-    publish(shared->words[0], words[0]);
-    publish(shared->words[1], words[1]);
-}
-
-static op_signature read_shared(const shared_signature *shared)
-{
-    uint64_t words[2] = {observe(shared->words[0]), observe(shared->words[1])};
-    op_signature signature;
-    memcpy(&signature, words, sizeof signature);
-    return signature;
-}
-
 static entry *entry_of(const posted_op *op)
 {
     return container_of(op, entry, op);
@@ -126,25 +89,14 @@ nanos ledger_deadline(const ledger *ledger, const posted_op *op)
 static void start_clock(ledger *ledger, op_queue *queue, nanos now)
 {
     const entry *first = first_in(queue);
-    shared_head *head = &queue->head;
-    unsigned version = observe(head->version);
-
     queue->gives_up_at = 0;
-    publish(head->version, version + 1);
-    publish(head->is_present, first != NULL);
-    if (first) {
-        nanos since = first->queue == QUEUE_UNDER_WAY ? first->since : now;
-        nanos deadline = since + first->op.timeout;
-        publish(head->stage, first->stage);
-        publish(head->waiting_for, -1);
-        publish(head->copy, 0);
-        publish(head->number, first->op.number);
-        share(&head->signature, &first->op.signature);
-        publish(head->since, since);
-        publish(head->deadline, deadline);
-        ledger->next_check = nanos_min(ledger->next_check, deadline);
+    if (!first) {
+        shared_head_clear(&queue->head);
+        return;
     }
-    publish(head->version, version + 2);
+    nanos since = first->queue == QUEUE_UNDER_WAY ? first->since : now;
+    shared_head_write(&queue->head, &first->op, first->stage, since);
+    ledger->next_check = nanos_min(ledger->next_check, since + first->op.timeout);
 }
 
 /* ---- Posting and finishing ---- */
@@ -169,7 +121,7 @@ static void number_collective(ledger *ledger, entry *made)
     made->queue = op->signature.on_stream ? QUEUE_DEVICE : QUEUE_HOST;
     op->number = observe(ledger->posted);
     op->signature.number = (uint32_t)op->number;
-    share(&ledger->history[op->number & ledger->mask], &op->signature);
+    shared_signature_write(&ledger->history[op->number & ledger->mask], &op->signature);
     publish(ledger->posted, op->number + 1);
 }
 
@@ -309,7 +261,7 @@ void ledger_note_waiting(ledger *ledger, const posted_op *op, int peer)
 void ledger_note_copy(ledger *ledger, const posted_op *op, unsigned copy, unsigned copies)
 {
     if (ledger_is_head(ledger, op))
-        publish(ledger->queues[entry_of(op)->queue].head.copy, (uint64_t)copies << 32 | copy);
+        shared_head_note_copy(&ledger->queues[entry_of(op)->queue].head, copy, copies);
 }
 
 static void hide_replay(ledger *ledger)
@@ -475,20 +427,7 @@ engine_part *ledger_part(ledger *ledger)
 
 bool ledger_view_head(const ledger *ledger, ledger_queue queue, ledger_view *view)
 {
-    const shared_head *head = &ledger->queues[queue].head;
-    unsigned version = observe(head->version);
-    if (!observe(head->is_present))
-        return false;
-    uint64_t copy = observe(head->copy);
-    *view = (ledger_view){.number = observe(head->number),
-                          .signature = read_shared(&head->signature),
-                          .stage = observe(head->stage),
-                          .waiting_for = observe(head->waiting_for),
-                          .copy = (uint32_t)copy,
-                          .copies = (uint32_t)(copy >> 32),
-                          .since = observe(head->since),
-                          .deadline = observe(head->deadline)};
-    return version % 2 == 0 && observe(head->version) == version;
+    return shared_head_read(&ledger->queues[queue].head, view);
 }
 
 uint64_t ledger_posted(const ledger *ledger)
@@ -520,7 +459,7 @@ bool ledger_signature(const ledger *ledger, uint64_t number, op_signature *signa
 {
     if (number >= ledger_posted(ledger))
         return false;
-    *signature = read_shared(&ledger->history[number & ledger->mask]);
+    *signature = shared_signature_read(&ledger->history[number & ledger->mask]);
     /* The post that reuses this place writes it before it is counted. */
     return ledger_posted(ledger) - number <= ledger->mask;
 }
