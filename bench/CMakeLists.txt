@@ -4,7 +4,7 @@ add_library(bench_parts STATIC contender.c)
 target_link_libraries(bench_parts PUBLIC belay_tool_parts Threads::Threads)
 
 add_executable(bench_lifecycle lifecycle.c lifecycle_libraries.c lifecycle_stories.c)
-target_link_libraries(bench_lifecycle PRIVATE bench_parts)
+target_link_libraries(bench_lifecycle PRIVATE bench_parts belay_cluster)
 
 # The library's own objects, so that the linker can put a switch before the recorder.
 add_executable(bench_recorder recorder.c $<TARGET_OBJECTS:belay_objects>)

@@ -3,6 +3,7 @@
 #include "lifecycle.h"
 
 #include "cli.h"
+#include "cluster.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -25,6 +26,7 @@ typedef struct request {
     bool demo;
     const library *library;
     const char *library_path;
+    cluster *network; /* with a host for each rank; or NULL */
 } request;
 
 static bool read_flag(request *asked, int flag)
@@ -95,6 +97,7 @@ static _Noreturn void be_rank(const request *asked, board *shared, int rank, int
     };
     /* Opening the buffers also makes the CUDA context. */
     bool good = set_number_variable("BELAY_RANK", rank) &&
+                (!asked->network || cluster_enter(asked->network, rank)) &&
                 perf_memory_open(&self.memory, asked->device, asked->story->buffer_bytes) &&
                 asked->story->act(&self);
     if (!good)
@@ -136,12 +139,27 @@ static bool run_job(const request *asked, board *shared, int victim)
     return pthread_barrier_destroy(&shared->barrier) == 0;
 }
 
+static bool open_network(request *asked)
+{
+    asked->network = cluster_open(&(cluster_plan){.hosts = asked->ranks, .rails = 1});
+    if (!asked->network) {
+        cli_say("%s", cluster_problem());
+        puts("figure no-namespaces");
+        return false;
+    }
+    char root[80];
+    snprintf(root, sizeof root, "%s:29400", cluster_address(asked->network, (cable){0, 0}).text);
+    return setenv("BELAY_ROOT", root, 1) == 0 && unsetenv("BELAY_RAILS") == 0;
+}
+
 int main(int argc, char **argv)
 {
     setvbuf(stdout, NULL, _IOLBF, 0);
     request asked = {.ranks = 2, .rounds = 1, .device = PERF_ON_HOST, .library = &belay_library};
     if (!read_arguments(&asked, argc, argv))
         return EXIT_USAGE;
+    if (asked.story->is_apart && !open_network(&asked))
+        return EXIT_FAILURE;
 
     board *shared =
         mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);

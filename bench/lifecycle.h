@@ -46,6 +46,7 @@ typedef struct story {
     bool repeats_itself; /* otherwise each round is a job of its own */
     bool kills;
     bool needs_belay;
+    bool is_apart; /* each rank has a network namespace, so that all its traffic is TCP */
 } story;
 
 /* It ends with a row that has no name. */

@@ -376,6 +376,7 @@ const story stories[] = {
     {"kill", time_kill, MIB, .kills = true, .needs_belay = true},
     {"recover", time_recovery, MIB, .kills = true, .needs_belay = true},
     {"agree", time_agree, MIB, .repeats_itself = true, .needs_belay = true},
+    {"agree-apart", time_agree, MIB, .repeats_itself = true, .needs_belay = true, .is_apart = true},
     {"abort", time_single_abort, MIB, .repeats_itself = true},
     {"flood", time_flooded_abort, 16 * MIB, .repeats_itself = true, .needs_belay = true},
     {0},

@@ -87,14 +87,15 @@ def recover(options: Options) -> None:
     act_out(options, False, Story("recover", 4, 12, {"recover": 20}))
 
 
-def agree(options: Options) -> None:
-    """a healthy agree, against an allreduce of 8 bytes over loopback TCP"""
-    command = [*belay_run(options, 1), program(options, "bench_lifecycle"), "agree"]
-    print("\nAgree; microseconds\nranks    agree allreduce   ratio  target")
+def time_agree(options: Options, story: str, title: str) -> None:
+    command = [*belay_run(options, 1), program(options, "bench_lifecycle"), story]
+    print(f"\nAgree {title}; microseconds\nranks    agree allreduce   ratio  target")
     for ranks in options.ranks or [2, 4]:
         output = Output()
         flags = [f"--ranks={ranks}", f"--rounds={options.rounds or 9}"]
         output.collect(command + flags, {"BELAY_TRANSPORTS": "tcp"})
+        if output.of_kind("figure") == [["no-namespaces"]]:
+            raise Unavailable("network namespaces cannot be made here")
         output.check()
         ours, theirs = (
             statistics.median(float(row[2]) for row in output.of_kind("figure") if row[0] == name)
@@ -102,6 +103,12 @@ def agree(options: Options) -> None:
         )
         ratio = ours / theirs
         print(f"{ranks:5}{ours:9.1f}{theirs:10.1f}{ratio:8.2f}{verdict(ratio, 2)}", flush=True)
+
+
+def agree(options: Options) -> None:
+    """a healthy agree, against an allreduce of 8 bytes over TCP"""
+    time_agree(options, "agree", "on one machine")
+    time_agree(options, "agree-apart", "between network namespaces")
 
 
 def create(options: Options) -> None:
