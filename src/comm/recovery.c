@@ -31,6 +31,11 @@ void recovery_end_call(belay_comm *comm)
     atomic_store(&comm->assembly->recovery.topic, 0);
 }
 
+static bool is_out(const recovery *self)
+{
+    return self->council && agreement_standing(council_agreement(self->council)) != BELAY_OK;
+}
+
 /* Of the ranks that share a lobby, the lowest speaks for its joiners. */
 static uint16_t count_joiners(const assembly *parts)
 {
@@ -47,6 +52,8 @@ static uint16_t count_joiners(const assembly *parts)
 
 agreement_call recovery_draft_call(const assembly *parts, motion_topic topic, nanos deadline)
 {
+    if (parts->recovery.lobby.hall && !is_out(&parts->recovery))
+        lobby_set_shut(parts->recovery.lobby.hall, false);
     return (agreement_call){.topic = topic,
                             .has_failed = abort_failure(&parts->comm->scope) != NULL,
                             .joiners = count_joiners(parts),
@@ -138,14 +145,23 @@ belay_status belay_comm_agree(belay_comm *comm, uint64_t vote, belay_agreement *
 
 /* ---- Lifetime ---- */
 
+/* Other communicators may hold it that will never grow, such as the children of a split. So it is
+ * shut until one of them makes a call, or a new one comes. */
+static void leave_lobby(recovery *self)
+{
+    if (self->lobby.hall && is_out(self))
+        lobby_set_shut(self->lobby.hall, true);
+    lobby_leave(&self->lobby);
+}
+
 static void review(void *arg)
 {
     assembly *parts = arg;
     recovery *self = &parts->recovery;
     if (self->regroup)
         loop_call(LOOP_CONTROL, self->regroup);
-    else if (agreement_standing(council_agreement(self->council)) != BELAY_OK)
-        lobby_leave(&self->lobby);
+    else if (is_out(self))
+        leave_lobby(self);
     if (self->agree.has_started)
         review_agree(parts);
 }
@@ -196,7 +212,7 @@ bool recovery_drain(assembly *parts, bool is_urgent)
 void recovery_leave(assembly *parts)
 {
     recovery *self = &parts->recovery;
-    lobby_leave(&self->lobby);
+    leave_lobby(self);
     if (self->council)
         council_leave(self->council);
     self->leaving = self->council;

@@ -47,6 +47,7 @@ void recovery_close(struct assembly *parts);
  * turn, which recovery_end_call gives back. */
 belay_status recovery_begin_call(belay_comm *comm, motion_topic topic);
 void recovery_end_call(belay_comm *comm);
-/* A call with what this rank adds to any: its failure, its joiners, and its patience. */
+/* A call with what this rank adds to any: its failure, its joiners, and its patience. It
+ * opens a lobby that is shut. */
 agreement_call recovery_draft_call(const struct assembly *parts, motion_topic topic,
                                    nanos deadline);

@@ -21,6 +21,7 @@ struct lobby {
     int holders;
     nanos peer_timeout;
     bool needs_device;
+    bool is_shut;
     uint64_t mark;    /* random */
     root *door;       /* for the holders that have no first root; or NULL */
     list_node guests; /* oldest first */
@@ -122,7 +123,8 @@ static void turn_away(joiner *guest)
 void lobby_welcome(const secret_key *key, int fd, const call_greeting *greeting)
 {
     lobby *hall = find(key, greeting->word[GREETING_NAME]);
-    joiner *guest = hall && hall->guest_count < GUESTS_MAX ? malloc(sizeof *guest) : NULL;
+    bool has_room = hall && !hall->is_shut && hall->guest_count < GUESTS_MAX;
+    joiner *guest = has_room ? malloc(sizeof *guest) : NULL;
     if (!guest) {
         fd_close(&fd);
         return;
@@ -140,6 +142,16 @@ void lobby_welcome(const secret_key *key, int fd, const call_greeting *greeting)
         turn_away(guest);
     else
         ask(guest);
+}
+
+void lobby_set_shut(lobby *hall, bool is_shut)
+{
+    hall->is_shut = is_shut;
+    list_each_safe (node, &hall->guests) {
+        joiner *guest = container_of(node, joiner, node);
+        if (is_shut && !guest->host && !guest->is_done)
+            dismiss(guest);
+    }
 }
 
 /* ---- Invitations ---- */
@@ -229,6 +241,7 @@ belay_status lobby_enter(const lobby_plan *plan, lobby_hold *held)
         return refuse_errno("open the lobby for joiners");
     *held = (lobby_hold){.hall = hall};
     hall->holders++;
+    hall->is_shut = false;
     hall->peer_timeout = plan->peer_timeout;
     hall->needs_device |= plan->needs_device;
     if (open_doors(held, plan))

@@ -52,6 +52,9 @@ static inline bool lobby_is_shared(uint64_t sign, uint64_t other)
 /* For a root: takes a connection with the purpose CALL_JOIN. */
 void lobby_welcome(const secret_key *key, int fd, const call_greeting *greeting);
 
+/* A shut lobby sends joiners away, to try other members; all but those that are invited. */
+void lobby_set_shut(lobby *hall, bool is_shut);
+
 int lobby_count_waiting(const lobby *hall);
 /* Invites the joiner that has waited longest; false if there is none. `host` stands for the grow,
  * and is handed to the control loop if that joiner is lost. */

@@ -269,6 +269,7 @@ static void tidy(loop_task *task)
     }
     if (!host->port)
         return;
+    bool refuses_for_now = !awaits_ranks(host);
     sweep_guests(host, false);
     sweep_sittings(host, false);
 
@@ -276,7 +277,7 @@ static void tidy(loop_task *task)
         host->door = listener_new(&host->key, host->nonce, host->sockets, on_proved, host);
     if (host->door) {
         host->sockets[0] = host->sockets[1] = -1;
-        listener_refuse_for_now(host->door, !awaits_ranks(host));
+        listener_refuse_for_now(host->door, refuses_for_now);
     } else {
         next = now + MILLISECOND;
     }

@@ -104,6 +104,63 @@ TEST(a_joiner_moves_on_from_a_member_that_hangs)
     run_with_joiners("aabb", "log=off " SHORT_PEER_TIMEOUT, join_through_a_stopped_member, NULL);
 }
 
+static void keep_a_child_while_left_out(job_rank *self)
+{
+    char addresses[BELAY_ADDRESSES_MAX];
+    belay_comm *child = NULL;
+    belay_token token = 0;
+    int seat = seat_of(self);
+    found_job(self, 3);
+    expect_status(belay_comm_address(self->comm, BELAY_ALL_RANKS, addresses, sizeof addresses),
+                  BELAY_OK);
+    expect_posted(belay_comm_split(self->comm, seat, 0, NULL, &child, NULL, &token));
+    expect_ok(token);
+    rank_meet(self);
+
+    expect_status(try_shrink(self, (int[]){0}, 1, 0), seat ? BELAY_OK : BELAY_ERR_EXCLUDED);
+    if (seat == 0) {
+        /* Its own address is the first of the list. */
+        rank_set(self, "root", addresses);
+        expect_join(self);
+    } else {
+        await_joiners(self, 1);
+        expect_grow(self, 1);
+    }
+    expect_slots(self, "120");
+    expect_destroy(child);
+}
+
+TEST(a_member_that_is_left_out_holds_no_joiner_though_it_has_other_communicators)
+{
+    run_with_joiners("aab", "log=off", keep_a_child_while_left_out, NULL);
+}
+
+static void lose_only_a_child(job_rank *self)
+{
+    found_job(self, 1);
+    if (seat_of(self) == 1) {
+        job_get(self->job, 0, "left");
+        expect_join(self);
+    } else {
+        belay_comm *whole = self->comm;
+        belay_token token = 0;
+        expect_posted(belay_comm_split(whole, 0, 0, NULL, &self->comm, NULL, &token));
+        expect_ok(token);
+        expect_status(try_shrink(self, (int[]){0}, 1, 0), BELAY_ERR_EXCLUDED);
+        rank_destroy(self);
+        self->comm = whole;
+        job_put(self->job, "left", 1);
+        await_joiners(self, 1);
+        expect_grow(self, 1);
+    }
+    expect_slots(self, "01");
+}
+
+TEST(a_member_that_is_left_out_of_one_communicator_still_admits_to_another)
+{
+    run_with_joiners("aa", "log=off", lose_only_a_child, NULL);
+}
+
 static void admit_one_at_a_time(job_rank *self)
 {
     int seat = seat_of(self);
