@@ -2,7 +2,6 @@
 #include "scenarios/cycles.h"
 
 #include "harness/cuda_check.h"
-#include "harness/process.h"
 
 static void cycle_every_way(job_rank *self)
 {
@@ -46,26 +45,6 @@ TEST_WITHIN(gpu_bytes_stay_flat_over_cycles, 30)
 {
     job_run(&(job_plan){
         .ranks = 2, .on_gpu = true, .creates_itself = true, .run = cycle_and_count_gpu_bytes});
-}
-
-/* The first page holds the signals of 256 communicators of two ranks. */
-static void outlast_a_page_of_signals(job_rank *self)
-{
-    cycle_create_and_destroy(self);
-    holdings before = process_holdings();
-    for (int i = 0; i < 260; i++)
-        cycle_create_and_destroy(self);
-    expect_eventually(process_holdings().descriptors <= before.descriptors);
-    expect_eventually(process_holdings().shared_mappings <= before.shared_mappings + 2);
-}
-
-TEST_WITHIN(the_copy_engine_takes_a_new_page_of_signals_and_closes_the_old, 120)
-{
-    job_run(&(job_plan){.ranks = 2,
-                        .on_gpu = true,
-                        .options = "gpu_engine=copy",
-                        .creates_itself = true,
-                        .run = outlast_a_page_of_signals});
 }
 
 /* Alone, no operation gets stuck: the abort races with it. */

@@ -33,6 +33,9 @@ static void print_summary(const director *boss, int faults)
            shared->checked_operations, shared->checked_puts, shared->failed_operations,
            shared->lost_rails, shared->shrinks, shared->grows, shared->exclusions,
            boss->lost_quorums, boss->overruns, (long long)boss->slowest_recovery_ms);
+    if (shared->plan.on_gpu)
+        printf("CUDA took up to %lld ms to start in a replacement\n",
+               (long long)shared->slowest_start_ms);
 }
 
 static void expect_flat(const director *boss, const footprint *first, const footprint *last)

@@ -67,6 +67,7 @@ typedef struct stage {
     atomic_long shrinks;
     atomic_long grows;
     atomic_long exclusions;
+    _Atomic int64_t slowest_start_ms; /* of CUDA, which a crowded GPU makes most of a recovery */
     seat seats[SEATS_MAX];
 } stage;
 

@@ -301,7 +301,10 @@ void worker_main(stage *shared, int seat_number, bool is_replacement)
     if (!cluster_enter(plan->network, layout_host_of(&plan->shape, seat_number)))
         fail("%s", cluster_problem());
     own->doing = "starting";
+    int64_t began_ms = now_ms();
     self.bench.stream = plan->on_gpu ? device_start() : NULL;
+    if (is_replacement && now_ms() - began_ms > shared->slowest_start_ms)
+        shared->slowest_start_ms = now_ms() - began_ms;
 
     for (bool joins = is_replacement;; joins = false) {
         for (; !shared->is_era_over; joins = true) {
