@@ -31,7 +31,8 @@ static grid shape_puts(const planner *planner, const window_paths *paths, launch
     uint32_t blocks = 1;
     for (uint32_t i = 0; i < header->one_sided.count; i++) {
         total += works_of(header)[i].count;
-        blocks = MAX(blocks, blocks_for(planner, paths, works_of(header)[i].peer));
+        uint32_t wanted = blocks_for(planner, paths, works_of(header)[i].peer);
+        blocks = MAX(blocks, wanted);
     }
     uint64_t least = paths->data_is_direct ? PIECE_MIN : BELAY_RING_SLOT_BYTES;
     uint64_t piece = MIN(roundup(total / blocks + 1, least), PIECE_MAX);
