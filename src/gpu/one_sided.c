@@ -4,7 +4,8 @@
 #include <sys/param.h>
 
 #define PIECE_MIN ((uint64_t)8 << 10)
-#define PIECE_MAX ((uint64_t)64 << 10)
+/* What a block has in flight at once. With more, the last blocks end further apart. */
+#define PIECE_MAX ((uint64_t)32 << 10)
 /* These fill the bus to the host; more would only wait for the ring. */
 #define PROXIED_BLOCKS 4
 

@@ -180,10 +180,22 @@ __global__ void compare(const uint32_t *words, size_t count, uint32_t seed, verd
     count_wrong(words, count, seed, result);
 }
 
+/* All warps but the first fall behind whenever they ask for their place, as they do to copy. */
+struct straggling_block : belay::block {
+    __device__ unsigned index() const
+    {
+        using clock = cuda::std::chrono::system_clock;
+        auto go_on = clock::now() + cuda::std::chrono::milliseconds(2);
+        while (threadIdx.x >= 32 && clock::now() < go_on)
+            __nanosleep(10000);
+        return threadIdx.x;
+    }
+};
+
 __global__ __launch_bounds__(1024) void put_words(belay_device_window w, const void *words,
                                                   int peer, verdict *result)
 {
-    record(result, belay::put_signal(belay::block(), w, words, w.bytes, peer, 0, 0));
+    record(result, belay::put_signal(straggling_block(), w, words, w.bytes, peer, 0, 0));
 }
 
 __global__ __launch_bounds__(1024) void wait_for_words(belay_device_window w, int peer,

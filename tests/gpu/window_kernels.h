@@ -80,10 +80,11 @@ cudaError_t launch_wait_and_compare(team_kind team, belay_device_window w, int p
 cudaError_t launch_fill(void *words, size_t bytes, uint32_t seed, void *stream);
 cudaError_t launch_compare(const void *words, size_t bytes, uint32_t seed, verdict *result,
                            void *stream);
-/* One large block each: it puts the words to offset 0 with signal 0, or compares the whole window
- * the moment that this signal reaches `round`, which is also the seed. */
+/* One block, whose first warp is milliseconds ahead of the others, fills the peer's window and
+ * raises signal 0. */
 cudaError_t launch_put_words(belay_device_window w, const void *words, int peer, verdict *result,
                              void *stream);
+/* Compares the whole window the moment that signal 0 reaches `round`, which is also the seed. */
 cudaError_t launch_wait_for_words(belay_device_window w, int peer, uint32_t round, verdict *result,
                                   void *stream);
 

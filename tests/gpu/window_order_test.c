@@ -1,7 +1,6 @@
 /* The faults of other libraries' puts: a starved proxy, a stale put, a signal before its data. */
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "gpu/app_kernels.h"
 #include "gpu/window_paths.h"
@@ -303,68 +302,53 @@ TEST_WITHIN(no_signal_is_early_while_the_sender_runs, 40)
     run_side_by_side(PATHS_ALL & ~PATH_AUTO, exchange_without_turns);
 }
 
-/* ---- Signal before data, from a source that is slow to read ---- */
+/* ---- Signal before data, in a put that is slow ---- */
 
-typedef struct slow_put {
-    size_t bytes;
-    size_t skew; /* of the source: 1 has a kernel copy single bytes */
-    uint32_t rounds;
-    bool is_in_a_kernel;
-} slow_put;
-
-/* The source is the host's memory, and the receiver stands ready before each put. */
-static void put_slowly(job_rank *self, slow_put plan)
+/* It lasts several times as long as an idle proxy may take to pass a signal on. The source is the
+ * host's memory, and the receiver stands ready. */
+static void put_slowly(job_rank *self, size_t bytes, bool is_in_a_kernel)
 {
     void *stream = self->opts.stream;
-    char *memory = NULL;
-    rank_window w = window_open(self, plan.bytes, 1);
+    void *source = NULL;
+    rank_window w = window_open(self, bytes, 1);
     belay_device_window handle = handle_of(&w, 0);
     verdict *result = verdict_new(self);
     if (self->rank == 0)
-        expect_cuda(cudaHostAlloc((void **)&memory, plan.bytes + plan.skew, 0));
+        expect_cuda(cudaHostAlloc(&source, bytes, 0));
     expect_barrier(self->comm, NULL);
 
-    for (uint32_t round = 1; round <= plan.rounds; round++) {
-        note("a slow put of %zu bytes, round %u", plan.bytes, round);
-        if (self->rank == 1) {
+    for (uint32_t round = 1; round <= 3; round++) {
+        note("a slow put of %zu bytes, round %u", bytes, round);
+        if (self->rank == 1)
             expect_cuda(launch_wait_for_words(handle, 0, round, result, stream));
-        } else {
-            expect_cuda(launch_fill(memory, plan.bytes, round, stream));
-            expect_stream_drains(self);
-            if (plan.skew)
-                memmove(memory + plan.skew, memory, plan.bytes);
-        }
+        else
+            expect_cuda(launch_fill(source, bytes, round, stream));
         expect_barrier(self->comm, NULL);
-        if (self->rank == 0 && plan.is_in_a_kernel)
-            expect_cuda(launch_put_words(handle, memory + plan.skew, 1, result, stream));
+        if (self->rank == 0 && is_in_a_kernel)
+            expect_cuda(launch_put_words(handle, source, 1, result, stream));
         else if (self->rank == 0)
-            window_put(&w, memory + plan.skew, plan.bytes, 1, 0, 0);
+            window_put(&w, source, bytes, 1, 0, 0);
         expect_clean(self, result);
     }
     expect_barrier(self->comm, NULL);
     window_close(&w);
-    expect_cuda(cudaFreeHost(memory));
+    expect_cuda(cudaFreeHost(source));
     expect_cuda(cudaFree(result));
 }
 
-/* Over a long copy, the block's warps drift apart. */
 static void put_slowly_from_a_kernel(job_rank *self)
 {
-    put_slowly(self, (slow_put){32 * KiB, 0, 100, true});
-    put_slowly(self, (slow_put){32 * KiB, 1, 100, true});
-    put_slowly(self, (slow_put){2 * MiB, 0, 20, true});
-    put_slowly(self, (slow_put){2 * MiB, 1, 20, true});
+    put_slowly(self, 32 * KiB, true);
 }
 
-/* It lasts several times as long as an idle proxy may take to pass a signal on. */
 static void put_slowly_on_a_stream(job_rank *self)
 {
-    put_slowly(self, (slow_put){256 * MiB, 0, 2, false});
+    put_slowly(self, 256 * MiB, false);
 }
 
 TEST_WITHIN(a_signal_waits_for_the_slowest_warp, 30)
 {
-    run_side_by_side(PATH_KERNEL | PATH_PROXY_SHM, put_slowly_from_a_kernel);
+    run_side_by_side(PATHS_ALL & ~PATH_AUTO, put_slowly_from_a_kernel);
 }
 
 TEST_WITHIN(a_signal_waits_for_a_slow_copy, 30)
