@@ -43,10 +43,10 @@ def _confirm_all() -> None:
 
 
 def raise_unseen_failure() -> None:
-    """Does not wait."""
-    for channel in set(_unconfirmed.copy().values()):
-        if not channel.has_raised:
-            channel.check()
+    """Waits for no healthy operation."""
+    for token, channel in _unconfirmed.copy().items():
+        if channel.comm.failure and not channel.has_raised:
+            channel.wait(token)
 
 
 def _confirm_after_backward() -> None:
