@@ -2,7 +2,9 @@
 
 usage: torch_step.py cpu|cuda ROUNDS NAME=BACKEND...
 
-The backends take turns, each with a model of its own. A round's time is its slowest rank's.
+The backends take turns, each with a model of its own. A round's time is its slowest rank's. With
+a NAME that ends in -waiting, the host waits for the GPU before the optimizer,
+as Belay's backend does.
 """
 
 import importlib
@@ -31,7 +33,8 @@ def resnet() -> tuple[nn.Module, Tensor]:
 
 
 class Contender:
-    def __init__(self, backend: str, device: str) -> None:
+    def __init__(self, backend: str, device: str, waits: bool) -> None:
+        self.waits = waits
         torch.manual_seed(dist.get_rank())
         with torch.device(device):
             model, self.inputs = perceptron() if device == "cpu" else resnet()
@@ -47,6 +50,8 @@ class Contender:
             torch.autograd.backward(
                 nn.functional.cross_entropy(self.model(self.inputs), self.labels)
             )
+            if self.waits:
+                torch.cuda.synchronize()
             self.optimizer.step()
         if self.inputs.is_cuda:
             torch.cuda.synchronize()
@@ -69,7 +74,10 @@ def main() -> None:
     if "belay" in backends.values():
         importlib.import_module("belay_ccl.torch")
     dist.init_process_group("gloo")
-    contenders = {name: Contender(backend, device) for name, backend in backends.items()}
+    contenders = {
+        name: Contender(backend, device, name.endswith("-waiting"))
+        for name, backend in backends.items()
+    }
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for steps in [WARM_UP_STEPS] + [STEPS_PER_ROUND[device]] * rounds:
         for name, contender in contenders.items():

@@ -4,11 +4,9 @@ import importlib.util
 import os
 import statistics
 import sys
-import tempfile
 
 from .launch import (
     SOURCE,
-    Failed,
     Options,
     Output,
     Unavailable,
@@ -52,7 +50,7 @@ def gpu_torch_ddp(options: Options) -> None:
     if not options.nccl:
         raise Unavailable("PyTorch's own NCCL refuses to share a GPU: name a later one with --nccl")
     drop_in = options.build.resolve() / "lib" / "belay" / "nccl" / "libnccl.so.2"
-    runs = {os.path.abspath(options.nccl): ["backend=belay", "nccl=nccl"]}
+    runs = {os.path.abspath(options.nccl): ["backend=belay", "nccl=nccl", "nccl-waiting=nccl"]}
     runs[str(drop_in)] = ["drop-in=nccl"]
     with private_mps() as mps:
         extra |= mps | {"BELAY_GPU_ENGINE": os.environ.get("BELAY_GPU_ENGINE", "kernel")}
@@ -61,22 +59,21 @@ def gpu_torch_ddp(options: Options) -> None:
             for library, contenders in runs.items():
                 launch = torch_step(options, ranks, "cuda", *contenders)
                 output.collect(launch, extra | {"LD_PRELOAD": library}, shielded=True)
-            print_comparison(f"ResNet-50, {ranks} ranks on one GPU under MPS", output, lambda *_: 1)
+            title = f"ResNet-50, {ranks} ranks on one GPU under MPS"
+            print_comparison(title, output, lambda *_: 1, aside=("nccl-waiting",))
 
 
 def kill_torch_ranks(options: Options, device: str) -> None:
     extra = torch_environment(options, on_gpu=False) | {"BELAY_LOG": "off"}
     extra["CUDA_MPS_PIPE_DIRECTORY"] = "/nonexistent"
+    extra["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # so that no import starts CUDA before the forks
     script = [sys.executable, "-B", str(SOURCE / "bench" / "torch_kill.py"), device]
     rounds = options.rounds or 5
     for ranks in options.ranks or [4]:
         output = Output()
-        for _ in range(rounds):
-            with tempfile.TemporaryDirectory() as folder:
-                output.collect([*belay_run(options, ranks), *script, folder], extra)
+        output.collect([*belay_run(options, 1), *script, str(ranks), str(rounds)], extra)
+        output.check()
         figures = [[float(word) for word in line] for line in output.of_kind("figure")]
-        if len(figures) != rounds * (ranks - 1):  # the kills fail the launch itself
-            raise Failed
         print(f"\nKill to the next committed step, {device}; ms; medians of {rounds}")
         print("ranks     step   kill to commit   worst difference  target")
         for before in range(ranks, 1, -1):
