@@ -97,26 +97,27 @@ __device__ inline belay_status raise(const belay_device_window &window, const ro
     return BELAY_OK;
 }
 
-/* One thread, after a barrier with those whose puts it covers. Here each taken branch and each wait
- * for the L2 cache adds to a signal's latency. So the loads and the fence run side by side, and one
- * test picks out the usual case. */
+/* One thread, after a barrier with those whose puts it covers. Here each instruction adds to a
+ * signal's latency, and the fence waits for the loads before it. So they all go out at once, and
+ * one test picks out the usual case. */
 __device__ inline belay_status enter_and_raise(const belay_device_window &window, int peer,
                                                int signal)
 {
     belay_device_guard *guard = guard_of(window);
     const route to = route_to(window, peer);
+    /* The compiler cannot know that this is 0, so it does not try to share the add among the warp.
+     */
+    word *counter = to.signals + signal + (threadIdx.x & window.reserved);
+    const bool is_direct =
+        (to.signals != nullptr) & is_below(peer, window.size) & is_below(signal, window.signals);
     const knock answer = knock_at(window);
     fence();
-    const word now = clock();
-    /* The compiler cannot know that this is 0. So it uses nothing that was loaded ahead of the
-     * fence, and does not try to share the add among the warp. */
-    const unsigned zero = (unsigned)(now >> 63) & threadIdx.x;
-    const word counters = reinterpret_cast<word>(to.signals) ^ zero;
-    const bool is_open = !(((answer.users + zero) & BELAY_GUARD_CLOSED) | answer.failure) &
-                         (now - answer.lease_start <= BELAY_LEASE_NANOS);
-    const bool is_usual =
-        is_open & (counters != 0) & is_below(peer, window.size) & is_below(signal, window.signals);
-    add_one_if(is_usual, reinterpret_cast<word *>(counters) + signal);
+    const word age = clock() - answer.lease_start;
+    const bool is_open =
+        !((answer.users & BELAY_GUARD_CLOSED) | answer.failure | (unsigned)(age >> 32)) &
+        ((unsigned)age <= BELAY_LEASE_NANOS);
+    const bool is_usual = is_open & is_direct;
+    add_one_if(is_usual, counter);
     if (is_usual)
         return BELAY_OK;
 

@@ -33,21 +33,26 @@ __device__ inline belay_device_queue *queue_of(const belay_device_window &window
     return reinterpret_cast<belay_device_queue *>(window.opaque[BELAY_OPAQUE_QUEUE]);
 }
 
+/* Two words of the guard, or behind it, that never change. They are never freed either, so the
+ * compiler is free to take the load out of a loop, and ahead of the test for an empty handle. */
 template <class First, class Second>
-__device__ inline void load_constants(const void *from, First &first, Second &second)
+__device__ inline void load_constants(const belay_device_window &window, const void *from,
+                                      First &first, Second &second)
 {
-    asm volatile("ld.global.nc.v2.u64 {%0, %1}, [%2];" : "=l"(first), "=l"(second) : "l"(from));
+    asm("{ .reg .pred p; setp.ne.u64 p, %3, 0;"
+        "  @p ld.global.nc.v2.u64 {%0, %1}, [%2]; }"
+        : "=l"(first), "=l"(second)
+        : "l"(from), "l"(guard_of(window)));
 }
 
-/* It never changes and is never freed, so it can be fetched while the window is being entered. For
- * a bad peer it gives this rank's. */
+/* For a bad peer it gives this rank's. */
 __device__ inline belay_device_peer peer_of(const belay_device_window &window, int peer)
 {
     const belay_device_peer *from = reinterpret_cast<belay_device_peer *>(guard_of(window) + 1) +
                                     ((unsigned)peer < (unsigned)window.size ? peer : window.rank);
     belay_device_peer found;
-    load_constants(&from->memory, found.memory, found.bytes);
-    load_constants(&from->signals, found.signals, found.window);
+    load_constants(window, &from->memory, found.memory, found.bytes);
+    load_constants(window, &from->signals, found.signals, found.window);
     return found;
 }
 
@@ -63,7 +68,7 @@ __device__ inline route route_to(const belay_device_window &window, int peer)
     route found;
     static_cast<belay_device_peer &>(found) = peer_of(window, peer);
     found.peer = peer;
-    load_constants(&guard_of(window)->board, found.board, found.queue);
+    load_constants(window, &guard_of(window)->board, found.board, found.queue);
     return found;
 }
 
@@ -120,16 +125,16 @@ static __device__ __noinline__ belay_status await_lease(belay_device_guard *guar
 
 /* Entering has two halves, so that other work can run while the first is on its way. */
 struct knock {
-    word lease_start;
-    unsigned failure;
     unsigned users;
+    unsigned failure;
+    word lease_start;
 };
 
 __device__ inline knock knock_at(const belay_device_window &window)
 {
     belay_device_guard *guard = guard_of(window);
-    return {load(&guard->lease_start), load(&queue_of(window)->failure),
-            fetch_and_increment(&guard->users)};
+    return {fetch_and_increment(&guard->users), load(&queue_of(window)->failure),
+            load(&guard->lease_start)};
 }
 
 __device__ inline belay_status renew(belay_device_guard *guard, word lease_start,
@@ -157,7 +162,7 @@ __device__ inline belay_status enter(const belay_device_window &window)
 /* For one who only needs the memory to stay, and raises no signal. */
 __device__ inline belay_status enter(belay_device_guard *guard)
 {
-    return enter(guard, {load(&guard->lease_start), 0, fetch_and_increment(&guard->users)});
+    return enter(guard, {fetch_and_increment(&guard->users), 0, load(&guard->lease_start)});
 }
 
 /* No fence: the host lets accesses that are still on their way land before it frees. */

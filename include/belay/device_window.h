@@ -9,7 +9,7 @@ typedef struct belay_device_window {
     int rank;
     int size;
     int signals;
-    int reserved;
+    int reserved; /* 0 */
     unsigned long long opaque[4];
 } belay_device_window;
 
