@@ -343,7 +343,7 @@ void gpu_note_posted(gpu *gpu, const posted_op *const *entered, nanos now)
     launcher_note_posted(&gpu->launcher, entered, now);
     if (gpu->tracker.proxy ||
         (gpu->launcher.batch.has_one_sided && !gpu->window_paths.signals_are_direct))
-        engine_nudge(gpu->plan.engine, now);
+        engine_summon(gpu->plan.engine, now);
     else
         engine_nudge_lazily(gpu->plan.engine, now);
 }

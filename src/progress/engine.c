@@ -284,6 +284,13 @@ void engine_nudge(engine *engine, nanos now)
     wake_unless_back_by(engine, is_attended(engine, now) ? now + 2 * NAP : now);
 }
 
+void engine_summon(engine *engine, nanos now)
+{
+    note(&engine->attended_at, 0);
+    engine->loop_moved_at = now;
+    engine_nudge(engine, now);
+}
+
 void engine_nudge_lazily(engine *engine, nanos now)
 {
     note(&engine->active_at, now);

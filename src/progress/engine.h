@@ -49,11 +49,11 @@ typedef struct engine {
     _Atomic nanos attended_at;     /* the last of those that closely followed another */
     _Atomic nanos loop_returns_at; /* when the loop will next look, with no further wake */
     _Atomic(loop_task *) on_stopped;
+    nanos loop_moved_at; /* or was summoned */
 
     /* The progress loop's own. */
     loop_task visit;
     _Atomic(struct engine_events *) events;
-    nanos loop_moved_at;
 } engine;
 
 /* Makes it safe to lock, wake, help and stop. */
@@ -79,6 +79,9 @@ bool engine_pass(engine *engine, nanos now);
 void engine_wake(engine *engine);
 /* After a post: someone makes a pass soon. That is the loop, unless callers are attending. */
 void engine_nudge(engine *engine, nanos now);
+/* The same, with the lock held, after a post whose caller is likely to wait elsewhere, such as in
+ * CUDA: the loop comes and spins, also if that caller has just been attending. */
+void engine_summon(engine *engine, nanos now);
 /* After a post that can wait: the loop makes a pass within a millisecond. */
 void engine_nudge_lazily(engine *engine, nanos now);
 /* A caller's pass, under a try-lock; the loop stands back while these keep coming. Returns how long
