@@ -137,6 +137,10 @@ static belay_status enter_all(batch *first)
         /* Only if something is next in line: behind others, the pass would just keep the caller. */
         if (each->is_due)
             engine_pass(engine, now);
+        /* A rank that lags finds its peers' data there and never waits. Waking the loop for each of
+         * its posts would keep it behind for good. */
+        if (each->is_due && ledger_is_empty(each->comm->assembly->ledger))
+            engine_attend(engine, now);
         engine_unlock(engine);
         if (each->device_count < each->count)
             engine_nudge(engine, now);

@@ -297,13 +297,19 @@ void engine_nudge_lazily(engine *engine, nanos now)
     wake_unless_back_by(engine, now + 2 * NAP);
 }
 
-nanos engine_help(engine *engine)
+bool engine_attend(engine *engine, nanos now)
 {
-    nanos now = clock_now();
     bool is_attending = now - peek(&engine->helped_at) < ATTENDING_GAP;
     if (is_attending)
         note(&engine->attended_at, now);
+    note(&engine->helped_at, now);
+    return is_attending;
+}
 
+nanos engine_help(engine *engine)
+{
+    nanos now = clock_now();
+    bool is_attending = engine_attend(engine, now);
     if (try_lock(engine)) {
         bool moved = pass(engine, now, false);
         engine_unlock(engine);

@@ -84,6 +84,8 @@ void engine_nudge(engine *engine, nanos now);
 void engine_summon(engine *engine, nanos now);
 /* After a post that can wait: the loop makes a pass within a millisecond. */
 void engine_nudge_lazily(engine *engine, nanos now);
+/* Counts a caller's own pass as engine_help does. True if it closely follows the last. */
+bool engine_attend(engine *engine, nanos now);
 /* A caller's pass, under a try-lock; the loop stands back while these keep coming. Returns how long
  * ago the engine was last active. */
 nanos engine_help(engine *engine);
