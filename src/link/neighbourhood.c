@@ -44,6 +44,7 @@ belay_status neighbourhood_add(neighbourhood *hood, int peer, int inbox_fd, int 
     for (int c = 0; c < CHANNEL_COUNT; c++) {
         shm_writer_init(&added->writers[c], &added->inbox, hood->rank, c, added->bell);
         shm_reader_init(&added->readers[c], &hood->inbox, peer, c, added->bell);
+        shm_pair(&added->writers[c], &added->readers[c]);
     }
     counter_set(&added->counters.state, BELAY_RAIL_UP);
     return BELAY_OK;

@@ -13,7 +13,7 @@
 #include "transport/switchboard.h"
 
 /* Covers everything that ranks exchange, in sockets and in shared memory. */
-#define WIRE_VERSION 2
+#define WIRE_VERSION 3
 #define NONCE_BYTES 16
 
 typedef enum handshake_refusal {

@@ -11,6 +11,8 @@
 
 /* Processors fetch cache lines in pairs. */
 #define LINE_PAIR 128
+/* A smaller chunk gains less from a trade than the look at the peer's credit costs. */
+#define TRADE_FROM_BYTES 512
 #define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 
 /* The stamp, the label and the first 32 bytes of payload share one line. */
@@ -18,7 +20,10 @@ typedef struct shm_cell {
     _Alignas(LINE_PAIR) _Atomic uint32_t stamp; /* the chunk's number plus one */
     uint32_t bytes;
     char label[SHM_LABEL_BYTES];
-    char payload[SHM_CELL_PAYLOAD];
+    union {
+        char payload[SHM_CELL_PAYLOAD];
+        uint8_t slot; /* of a larger one */
+    };
 } shm_cell;
 
 _Static_assert(sizeof(shm_cell) == LINE_PAIR, "a cell is a pair of cache lines");
@@ -28,6 +33,7 @@ struct shm_ring {
     shm_cell cells[SHM_CELLS];
     _Alignas(LINE_PAIR) _Atomic uint32_t released;
     _Atomic uint32_t writer_sleeps;
+    uint8_t returned[SHM_CELLS]; /* for each released cell: a slot, or SHM_NO_SLOT */
     _Alignas(LINE_PAIR) char slots[];
 };
 
@@ -129,8 +135,12 @@ void shm_writer_init(shm_writer *writer, const shm_view *view, int sender, int c
 {
     *writer = (shm_writer){.ring = find_ring(view, sender, channel),
                            .slot_stride = slot_stride(&view->shape),
+                           .reserved = SHM_NO_SLOT,
                            .reader_sleeps = view->reader_sleeps,
                            .reader_bell = bell};
+    writer->slots[0] = writer->slots[1] = writer->ring->slots;
+    for (int slot = SHM_SLOTS - 1; slot >= 0; slot--)
+        writer->spare[writer->spare_count++] = (uint8_t)slot;
 }
 
 void shm_reader_init(shm_reader *reader, const shm_view *view, int sender, int channel, int bell)
@@ -140,6 +150,52 @@ void shm_reader_init(shm_reader *reader, const shm_view *view, int sender, int c
                            .chunk_max = view->shape.chunk_max,
                            .writer_bell = bell};
 }
+
+void shm_pair(shm_writer *writer, shm_reader *reader)
+{
+    writer->slots[1] = reader->ring->slots;
+    reader->opposite = writer;
+}
+
+/* ---- Slots ---- */
+
+/* Whatever a peer has written, the result lies in one of the rings. */
+static char *slot_address(const shm_writer *writer, unsigned slot)
+{
+    return writer->slots[slot / SHM_SLOTS % 2] + slot % SHM_SLOTS * writer->slot_stride;
+}
+
+static uint8_t as_seen_opposite(uint8_t slot)
+{
+    return (uint8_t)((slot + SHM_SLOTS) % (2 * SHM_SLOTS));
+}
+
+static void take_credit(shm_writer *writer)
+{
+    uint32_t released = atomic_load(&writer->ring->released);
+    while (writer->released != released && writer->released != writer->committed) {
+        uint8_t slot = writer->ring->returned[writer->released++ % SHM_CELLS];
+        if (slot == SHM_NO_SLOT || writer->spare_count == SHM_SLOTS)
+            continue;
+        memmove(writer->spare + 1, writer->spare, SHM_SLOTS - 1);
+        writer->spare[0] = slot;
+        writer->spare_count++;
+    }
+}
+
+/* Keeps a slot that has just been read, if there is a spare one to give for it. */
+static uint8_t trade(shm_writer *own, uint8_t slot)
+{
+    take_credit(own);
+    if (own->spare_count == 0)
+        return slot;
+    uint8_t coldest = own->spare[0];
+    memmove(own->spare, own->spare + 1, SHM_SLOTS - 1);
+    own->spare[own->spare_count - 1] = as_seen_opposite(slot);
+    return as_seen_opposite(coldest);
+}
+
+/* ---- Chunks ---- */
 
 /* A sleeper sets its flag and then looks for news; a waker publishes news and then looks at the
  * flag. All four accesses are sequentially consistent, so at least one sees the other. */
@@ -154,7 +210,7 @@ static bool has_room(shm_writer *writer)
 {
     if (writer->committed - writer->released < writer->depth)
         return true;
-    writer->released = atomic_load(&writer->ring->released);
+    take_credit(writer);
     return writer->committed - writer->released < writer->depth;
 }
 
@@ -166,7 +222,9 @@ void *shm_reserve(shm_writer *writer, size_t bytes)
         return NULL;
     if (is_small)
         return writer->draft;
-    return writer->ring->slots + writer->committed % SHM_SLOTS * writer->slot_stride;
+    if (writer->reserved == SHM_NO_SLOT && writer->spare_count > 0)
+        writer->reserved = writer->spare[--writer->spare_count];
+    return writer->reserved == SHM_NO_SLOT ? NULL : slot_address(writer, writer->reserved);
 }
 
 void shm_commit(shm_writer *writer, size_t bytes, const void *label)
@@ -175,10 +233,13 @@ void shm_commit(shm_writer *writer, size_t bytes, const void *label)
     if (bytes <= SHM_CELL_PAYLOAD) {
         const char *built = writer->draft;
         if (writer->depth == SHM_SLOTS) /* more was reserved than is sent */
-            built = writer->ring->slots + writer->committed % SHM_SLOTS * writer->slot_stride;
+            built = slot_address(writer, writer->reserved);
         if (bytes > 32)
             memcpy(cell->payload + 32, built + 32, SHM_CELL_PAYLOAD - 32);
         memcpy(cell->payload, built, 32);
+    } else {
+        cell->slot = writer->reserved;
+        writer->reserved = SHM_NO_SLOT;
     }
     memcpy(cell->label, label, SHM_LABEL_BYTES);
     cell->bytes = (uint32_t)bytes;
@@ -206,12 +267,19 @@ const void *shm_peek(const shm_reader *reader, size_t *bytes, void *label)
     memcpy(label, cell->label, SHM_LABEL_BYTES);
     if (length <= SHM_CELL_PAYLOAD)
         return cell->payload;
-    return reader->ring->slots + reader->released % SHM_SLOTS * reader->slot_stride;
+    if (reader->opposite)
+        return slot_address(reader->opposite, as_seen_opposite(cell->slot));
+    return reader->ring->slots + cell->slot % SHM_SLOTS * reader->slot_stride;
 }
 
 size_t shm_release(shm_reader *reader)
 {
-    size_t bytes = oldest_cell(reader)->bytes;
+    const shm_cell *cell = oldest_cell(reader);
+    size_t bytes = cell->bytes;
+    uint8_t slot = bytes > SHM_CELL_PAYLOAD ? cell->slot : SHM_NO_SLOT;
+    if (bytes >= TRADE_FROM_BYTES && reader->opposite)
+        slot = trade(reader->opposite, slot);
+    reader->ring->returned[reader->released % SHM_CELLS] = slot;
     atomic_store(&reader->ring->released, ++reader->released);
     wake(&reader->ring->writer_sleeps, reader->writer_bell);
     return bytes;

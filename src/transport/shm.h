@@ -1,6 +1,10 @@
 /* Shared memory between the ranks of one host. Each rank has an inbox, a sealed memfd that holds a
  * ring per sender and channel. Chunks are lent in place, and pages are touched only when used.
  *
+ * Writing to memory that another core has read costs as much as that reading did. So the two rings
+ * of a pair may trade slots: a reader keeps the one that is now in its cache for its own next
+ * chunk, and hands back an idle one. Each writer always has SHM_SLOTS, spare or in flight.
+ *
  * A ring has one writer and one reader, each under its own engine's lock. Neither blocks. */
 #pragma once
 
@@ -12,6 +16,7 @@
 #define SHM_CELLS 32 /* the same, for chunks that fit in a cell */
 #define SHM_LABEL_BYTES 24
 #define SHM_CELL_PAYLOAD 96
+#define SHM_NO_SLOT 0xff
 
 /* The same at every rank. */
 typedef struct shm_shape {
@@ -43,7 +48,12 @@ typedef struct shm_writer {
     /* A small chunk is built here, so that the line that the reader polls is written in one go. */
     _Alignas(16) char draft[SHM_CELL_PAYLOAD];
     shm_ring *ring;
+    /* A writer's slots below SHM_SLOTS are in its own ring, and the rest in the opposite one. */
+    char *slots[2];
     size_t slot_stride;
+    uint8_t spare[SHM_SLOTS]; /* the last is the likeliest to be in the cache */
+    uint8_t spare_count;
+    uint8_t reserved; /* a slot, or SHM_NO_SLOT */
     uint32_t committed;
     uint32_t released; /* as last read */
     uint32_t depth;    /* what the last reservation needed */
@@ -53,6 +63,7 @@ typedef struct shm_writer {
 
 typedef struct shm_reader {
     shm_ring *ring;
+    shm_writer *opposite; /* or NULL */
     size_t slot_stride;
     size_t chunk_max;
     uint32_t released;
@@ -61,6 +72,8 @@ typedef struct shm_reader {
 
 void shm_writer_init(shm_writer *writer, const shm_view *view, int sender, int channel, int bell);
 void shm_reader_init(shm_reader *reader, const shm_view *view, int sender, int channel, int bell);
+/* Lets the two rings between this rank and a peer trade slots. Both ends do so before any use. */
+void shm_pair(shm_writer *writer, shm_reader *reader);
 
 /* NULL if the ring is full. */
 void *shm_reserve(shm_writer *writer, size_t bytes);

@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -136,6 +137,66 @@ TEST(a_bell_rings_once_and_only_for_a_sleeper)
     expect_chunk(&r.reader, CHUNK_MAX, 0);
     expect(!rings_within(r.reader.writer_bell, 0));
     expect(!shm_arm_writer(&r.writer));
+}
+
+/* Two ranks, each with a ring to the other. */
+static void open_pair(ring to[2])
+{
+    open_ring(&to[0]);
+    open_ring(&to[1]);
+    for (int rank = 0; rank < 2; rank++)
+        shm_pair(&to[!rank].writer, &to[rank].reader);
+}
+
+TEST(a_reader_writes_next_where_it_has_just_read)
+{
+    ring to[2];
+    open_pair(to);
+    char label[SHM_LABEL_BYTES];
+    size_t bytes;
+    for (int turn = 0; turn < 40; turn++) {
+        ring *way = &to[turn % 2];
+        expect(try_write(&way->writer, CHUNK_MAX, turn));
+        const void *place = shm_peek(&way->reader, &bytes, label);
+        expect_chunk(&way->reader, CHUNK_MAX, turn);
+        expect(shm_reserve(&to[!(turn % 2)].writer, CHUNK_MAX) == place);
+    }
+}
+
+static size_t mixed_bytes(int number)
+{
+    static const size_t sizes[] = {CHUNK_MAX, 8, 512, 511, CHUNK_MAX, 97, 1000};
+    return sizes[number % 7];
+}
+
+TEST(trading_neither_loses_a_slot_nor_gives_one_to_both)
+{
+    ring to[2];
+    open_pair(to);
+    int written[2] = {0};
+    int read[2] = {0};
+    void *reserved[2] = {0};
+    unsigned seed = 1;
+    for (int step = 0; step < 100000; step++) {
+        int way = rand_r(&seed) / 8 % 2;
+        int action = rand_r(&seed) / 8 % 8;
+        int in_flight = written[way] - read[way];
+        /* Now and then, one way fills up. */
+        if (action < (step / 1000 % 3 == way ? 2 : 4) && in_flight > 0) {
+            expect_chunk(&to[way].reader, mixed_bytes(read[way]), 2 * read[way] + way);
+            read[way]++;
+            continue;
+        }
+        size_t bytes = mixed_bytes(written[way]);
+        void *room = shm_reserve(&to[way].writer, bytes);
+        expect(room || in_flight >= SHM_SLOTS);
+        expect(!reserved[way] || room == reserved[way]);
+        reserved[way] = room;
+        if (room && action != 7) {
+            expect(try_write(&to[way].writer, bytes, 2 * written[way]++ + way));
+            reserved[way] = NULL;
+        }
+    }
 }
 
 static size_t stream_bytes(int number)
