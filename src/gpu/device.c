@@ -7,6 +7,8 @@
 #include "gpu/gpu.h"
 #include "util/refusal.h"
 
+#define PAGE_BYTES 4096
+
 static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER;
 static list_node devices = LIST_EMPTY(devices);
 
@@ -161,13 +163,19 @@ belay_status device_open(int ordinal, device **opened)
 
 /* ---- Pinned memory ---- */
 
+/* A small request must not take a large block, or the next large one would pin another. */
+static bool suits(const pinned *block, size_t bytes)
+{
+    return block->bytes >= bytes && (block->bytes - bytes) / 8 <= bytes + PAGE_BYTES;
+}
+
 static pinned *take_pooled(device *device, size_t bytes)
 {
     pinned *found = NULL;
     pthread_mutex_lock(&device->pool_lock);
     list_each (node, &device->pool) {
         pinned *block = container_of(node, pinned, node);
-        if (block->bytes >= bytes && (!found || block->bytes < found->bytes))
+        if (suits(block, bytes) && (!found || block->bytes < found->bytes))
             found = block;
     }
     if (found)

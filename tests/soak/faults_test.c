@@ -20,7 +20,8 @@
 #define MAPPINGS_SLACK 48
 /* Mostly code, which is paged in as it is first used. */
 #define RESIDENT_SLACK_MIB 16
-#define RESIDENT_SLACK_MIB_CUDA 96
+/* The pinned pool grows until it can serve an old communicator and its successor at once. */
+#define RESIDENT_SLACK_MIB_CUDA 128
 
 static void print_summary(const director *boss, int faults)
 {

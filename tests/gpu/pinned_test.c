@@ -1,5 +1,4 @@
-/* The copy engine's signals are never given back, so their pages must start small and leak nothing
- * else. */
+/* Pinned memory is never given back, so the pool and the copy engine's signals must waste none. */
 #include <sys/stat.h>
 
 #include "gpu/gpu.h"
@@ -38,14 +37,32 @@ TEST(pages_double_up_to_a_mebibyte_and_only_the_last_stays_open)
     }
 }
 
-TEST(a_page_is_pinned_once_and_whole_also_after_the_next_has_begun)
+static device *open_device(void)
 {
     device *opened = NULL;
     device_start();
     expect_equal(gpu_check_driver(), BELAY_OK);
     expect_equal(device_open(0, &opened), BELAY_OK);
     expect_equal(device_enter(opened), BELAY_OK);
+    return opened;
+}
 
+TEST(a_pooled_block_is_kept_for_a_request_near_its_size)
+{
+    device *opened = open_device();
+    pinned *large = NULL;
+    pinned *taken = NULL;
+    expect_equal(device_take_pinned(opened, 16384 * KIB, &large), BELAY_OK);
+    device_return_pinned(opened, large);
+    expect_equal(device_take_pinned(opened, 640 * KIB, &taken), BELAY_OK);
+    expect(taken != large);
+    expect_equal(device_take_pinned(opened, 4096 * KIB, &taken), BELAY_OK);
+    expect(taken == large);
+}
+
+TEST(a_page_is_pinned_once_and_whole_also_after_the_next_has_begun)
+{
+    device *opened = open_device();
     int fds[2];
     size_t offset = 0;
     for (int i = 0; i < 2; i++)
