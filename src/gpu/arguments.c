@@ -286,8 +286,12 @@ static grid add_channels(writer *out, const posted_op *const *ops, size_t count)
         return (grid){0};
 
     const geometry *geometry = &out->planner->geometry;
-    return geometry_lane_grid(
-        geometry, share_lanes(channels, header->channel_count, geometry->blocks * LANES_PER_BLOCK));
+    uint32_t lanes =
+        share_lanes(channels, header->channel_count, geometry->blocks * LANES_PER_BLOCK);
+    /* Small transfers end sooner in one block, which has no others to wait for. */
+    if (lanes == header->channel_count && lanes <= LANES_PER_BLOCK)
+        return (grid){1, lanes * LANE_THREADS};
+    return geometry_lane_grid(geometry, lanes);
 }
 
 belay_status arguments_for_kernel(planner *planner, const posted_op *const *ops, size_t count,

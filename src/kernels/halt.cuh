@@ -164,6 +164,8 @@ __device__ __noinline__ bool await_channel(const kernel_context &context, int ch
 /* A block's run of a launch. All of its threads make it, and call begin and end. */
 struct launch_run {
     const kernel_context &context;
+    /* A replay that has no proxy: only its stream promises the output. */
+    bool leaves_host_nothing;
     uint32_t number; /* in thread 0 */
 
     /* A barrier. False: touch no buffer. */
@@ -209,7 +211,10 @@ struct launch_run {
         bool gave_up = device_wide(context.state->gave_up).load(relaxed);
         /* An ended token promises the output to any stream, and to the host. The proxy looks for a
          * kernel's last messages once it has seen `done`. */
-        cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
+        if (leaves_host_nothing && !gave_up)
+            cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_device);
+        else
+            cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
         /* After giving up, the channels' counters are out of step: nothing may use them again. */
         if (!gave_up)
             unlock();

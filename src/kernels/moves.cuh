@@ -117,6 +117,12 @@ __device__ __noinline__ void copy_ragged(const char *from, char *to, uint32_t be
 /* For a send or a receive: one end is the user's buffer, and the other a slot. */
 __device__ inline void copy_piece(const char *from, char *to, bool is_send, uint32_t bytes)
 {
+    if (bytes <= LANE_THREADS * 4 && (uintptr_t(from) | uintptr_t(to) | bytes) % 4 == 0) {
+        if (lane_thread() < bytes / 4)
+            __stcg(reinterpret_cast<uint32_t *>(to) + lane_thread(),
+                   __ldcg(reinterpret_cast<const uint32_t *>(from) + lane_thread()));
+        return;
+    }
     const bool is_aligned = (uintptr_t(from) | uintptr_t(to)) % vector_bytes == 0;
     const uint32_t whole = is_aligned ? bytes / vector_bytes * vector_bytes : 0;
     each_batch<copy_unroll>(0, whole, [&](auto data, uint32_t at) {

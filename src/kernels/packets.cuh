@@ -26,13 +26,14 @@ struct slice {
     }
 
     /* Calls visit(unit, offset) for each unit of the slice that starts before `end`. */
-    template <class Unit, class Visit> __device__ void each(uint32_t at, uint32_t end, Visit visit)
+    template <class Unit, uint32_t Vectors, class Visit>
+    __device__ void each(uint32_t at, uint32_t end, Visit visit)
     {
         constexpr uint32_t per_vector = vector_bytes / sizeof(Unit);
         Unit units[3 * per_vector];
         memcpy(units, vectors, sizeof units);
 #pragma unroll
-        for (uint32_t i = 0; i < 3 * per_vector; i++) {
+        for (uint32_t i = 0; i < Vectors * per_vector; i++) {
             uint32_t offset = at + i / per_vector * step + i % per_vector * sizeof(Unit);
             if (offset < end)
                 visit(units[i], offset);
@@ -40,19 +41,20 @@ struct slice {
         memcpy(vectors, units, sizeof units);
     }
 
-    template <class Unit>
+    template <class Unit, uint32_t Vectors = 3>
     __device__ static slice load_as(const char *segment, uint32_t at, uint32_t end)
     {
         slice data = {};
-        data.each<Unit>(at, end, [&](Unit &unit, uint32_t offset) {
+        data.each<Unit, Vectors>(at, end, [&](Unit &unit, uint32_t offset) {
             unit = __ldcg(reinterpret_cast<const Unit *>(segment + offset));
         });
         return data;
     }
 
-    template <class Unit> __device__ void store_as(char *segment, uint32_t at, uint32_t end)
+    template <class Unit, uint32_t Vectors = 3>
+    __device__ void store_as(char *segment, uint32_t at, uint32_t end)
     {
-        each<Unit>(at, end, [&](Unit &unit, uint32_t offset) {
+        each<Unit, Vectors>(at, end, [&](Unit &unit, uint32_t offset) {
             __stcg(reinterpret_cast<Unit *>(segment + offset), unit);
         });
     }
@@ -75,15 +77,25 @@ struct slice {
             store_vector(segment, at + i * step, end, all.vectors[i]);
     }
 
+    /* Such as a loss or a norm. Fetching the code for the rest would add a fifth to its time. */
+    __device__ static bool is_few_words(const char *segment, uint32_t end)
+    {
+        return end <= step && is_in_units<uint32_t>(segment, end);
+    }
+
     __device__ static slice load(const char *segment, uint32_t at, uint32_t end)
     {
+        if (is_few_words(segment, end))
+            return load_as<uint32_t, 1>(segment, at, end);
         return is_in_units<uint4>(segment, end) ? load_as<uint4>(segment, at, end)
                                                 : load_rest(segment, at, end);
     }
 
     __device__ void store(char *segment, uint32_t at, uint32_t end) const
     {
-        if (is_in_units<uint4>(segment, end))
+        if (is_few_words(segment, end))
+            slice(*this).store_as<uint32_t, 1>(segment, at, end);
+        else if (is_in_units<uint4>(segment, end))
             slice(*this).store_as<uint4>(segment, at, end);
         else
             store_rest(segment, at, end, *this);
@@ -426,7 +438,7 @@ __device__ inline void run_packets(const single_arguments &args, Reduce reduce)
 {
     const kernel_context &context = args.context;
     auto rounds = device_wide(context.state->packet_round);
-    launch_run run{context};
+    launch_run run{context, bool(args.work.signature.is_captured)};
     const bool ok = run.begin(true);
     const uint32_t before = rounds.load(relaxed);
     if (ok)
