@@ -5,7 +5,9 @@
 #include <strings.h>
 
 #include "comm/option_text.h"
+#include "link/links.h"
 #include "transport/digest.h"
+#include "transport/transport.h"
 #include "util/refusal.h"
 
 #define LIST_SEPARATORS "," TEXT_SPACES
@@ -75,6 +77,23 @@ static void write_device(const option *row, const settings *from, char *text)
 {
     if (from->device == NO_DEVICE)
         snprintf(text, OPTION_VALUE_MAX, "none");
+    else
+        write_int(row, from, text);
+}
+
+static belay_status read_threads(const option *row, const char *text, settings *into)
+{
+    if (strcasecmp(text, "auto") == 0)
+        into->tcp_threads = LINKS_THREADS_AUTO;
+    else if (read_int(row, text, into) != BELAY_OK)
+        return refuse_value(text, "auto or a whole number from 0 to 8");
+    return BELAY_OK;
+}
+
+static void write_threads(const option *row, const settings *from, char *text)
+{
+    if (from->tcp_threads == LINKS_THREADS_AUTO)
+        snprintf(text, OPTION_VALUE_MAX, "auto");
     else
         write_int(row, from, text);
 }
@@ -340,6 +359,10 @@ static const option table[OPTION_COUNT] = {
     [OPTION_RAILS] = {"rails", "BELAY_RAILS", "all",
                       "The interfaces and RDMA devices to try, as a comma list", TYPE(rails),
                       TEXT_FIELD(rails, 0)},
+    [OPTION_TCP_THREADS] = {"tcp_threads", "BELAY_TCP_THREADS", "auto",
+                            "How many threads, from 0 to 8, move large messages on each TCP rail "
+                            "to a peer; auto takes up to 4 if cores are spare",
+                            TYPE(threads), FIELD(tcp_threads, 0, TCP_STRANDS_MAX)},
     [OPTION_PORTS] = {"ports", "BELAY_PORTS", "any",
                       "The TCP ports that ranks may listen on, such as 5000-5100", TYPE(ports)},
     [OPTION_INIT_TIMEOUT] = {"init_timeout", "BELAY_INIT_TIMEOUT", "5m",

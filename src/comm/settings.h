@@ -36,6 +36,7 @@ typedef struct settings {
     bool fails_together;
     unsigned transports; /* bits 1 << transport_kind */
     char rails[256];     /* for nics_find */
+    int tcp_threads;     /* or LINKS_THREADS_AUTO */
     int first_port;
     int last_port;
     nanos init_timeout;

@@ -33,6 +33,7 @@ static belay_status make_parts(assembly *parts)
                             .rank = comm->rank,
                             .size = comm->size,
                             .transports = settings->transports,
+                            .tcp_threads = settings->tcp_threads,
                             .rail_timeout = settings->rail_timeout,
                             .peer_timeout = settings->peer_timeout,
                             .on_rail = on_rail,

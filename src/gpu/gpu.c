@@ -97,6 +97,8 @@ static void free_once_drained(void *arg)
 static void reclaim(abort_part *part)
 {
     gpu *gpu = container_of(part, struct gpu, abort_part);
+    if (gpu->tracker.proxy)
+        proxy_detach(gpu->tracker.proxy);
     if (can_be_freed(gpu) || !thread_start("belay-gpu-free", free_once_drained, gpu))
         free_once_drained(gpu);
 }

@@ -17,12 +17,14 @@ typedef struct proxy_lane {
     mailbox_lane *in;
     mailbox_lane *out;
     char *in_slots;
+    uint32_t place; /* of those in the link's annex, the same at both ends; or LINK_NO_PLACE */
     char *out_slots;
     size_t slot_bytes;
     /* A send must not end while its data waits here for a receive that may come much later: the
      * sender could be gone by then. So its kernel gets room only once the peer's has consumed. */
     bool is_for_transfers;
     uint32_t forwarded;
+    uint32_t returned; /* of those, the ones whose slots the link no longer needs */
     uint32_t delivered;
     uint32_t peer_consumed;
     uint32_t reported; /* what the peer has been told that the kernel has consumed */
@@ -53,13 +55,15 @@ static unsigned find_lanes(const mailbox_map *map, char *memory, proxy_lane *lan
             char *words = inbox + lane * sizeof(mailbox_lane);
             char *slots = inbox + shape->lanes * sizeof(mailbox_lane) +
                           (size_t)lane * RING_SLOTS * shape->slot_bytes;
-            lanes[count++] =
-                (proxy_lane){.in = (void *)words,
-                             .out = (void *)(words + shape->bytes),
-                             .in_slots = slots,
-                             .out_slots = slots + shape->bytes,
-                             .slot_bytes = shape->slot_bytes,
-                             .is_for_transfers = shape == &map->proxy[MAILBOX_TRANSFER]};
+            bool is_for_transfers = shape == &map->proxy[MAILBOX_TRANSFER];
+            uint32_t place = lane * RING_SLOTS * shape->slot_bytes;
+            lanes[count++] = (proxy_lane){.in = (void *)words,
+                                          .out = (void *)(words + shape->bytes),
+                                          .in_slots = slots,
+                                          .place = is_for_transfers ? LINK_NO_PLACE : place,
+                                          .out_slots = slots + shape->bytes,
+                                          .slot_bytes = shape->slot_bytes,
+                                          .is_for_transfers = is_for_transfers};
         }
     }
     return count;
@@ -77,8 +81,16 @@ proxy *proxy_new(abort_scope *scope, links *links, const mailbox_map *map, char 
         proxy_peer *peer = &proxy->peers[proxy->peer_count++];
         peer->rank = __builtin_ctzll(peers);
         proxy->lane_count = find_lanes(map, memory, peer->lanes);
+        const mailbox_shape *shape = &map->proxy[MAILBOX_COLLECTIVE];
+        links_add_annex(links, peer->rank, peer->lanes[0].in_slots,
+                        (size_t)shape->lanes * RING_SLOTS * shape->slot_bytes);
     }
     return proxy;
+}
+
+void proxy_detach(proxy *proxy)
+{
+    links_close_wires(proxy->links);
 }
 
 static void spend(proxy *proxy, size_t bytes)
@@ -90,8 +102,28 @@ static void give_room(const proxy_lane *state)
 {
     /* Release: the kernel overwrites the slot once it sees this. */
     __atomic_store_n(&state->in->consumed,
-                     state->is_for_transfers ? state->peer_consumed : state->forwarded,
+                     state->is_for_transfers ? state->peer_consumed : state->returned,
                      __ATOMIC_RELEASE);
+}
+
+static uint32_t slot_offset(const proxy_lane *state, uint32_t message)
+{
+    return (uint32_t)(message % RING_SLOTS * state->slot_bytes);
+}
+
+static const char *out_slot(const proxy_lane *state, uint32_t message)
+{
+    return state->out_slots + slot_offset(state, message);
+}
+
+static void take_slots_back(proxy *proxy, const proxy_peer *peer, proxy_lane *state)
+{
+    while (
+        state->returned != state->forwarded &&
+        !links_borrow(proxy->links, peer->rank, CHANNEL_PROXY, out_slot(state, state->returned))) {
+        state->returned++;
+        give_room(state);
+    }
 }
 
 /* A NULL label sends a receipt. */
@@ -99,21 +131,22 @@ static bool send_chunk(proxy *proxy, proxy_peer *peer, uint32_t lane, const slot
 {
     proxy_lane *state = &peer->lanes[lane];
     size_t bytes = label ? label->bytes : 0;
-    void *room = links_reserve(proxy->links, peer->rank, CHANNEL_PROXY, bytes);
-    if (!room)
+    if (!links_reserve(proxy->links, peer->rank, CHANNEL_PROXY, bytes))
         return false;
 
     state->reported = __atomic_load_n(&state->out->consumed, __ATOMIC_ACQUIRE);
     chunk_label header = {.tag = lane | (uint64_t)state->reported << TAG_CONSUMED_SHIFT};
     if (label) {
         header.signature = label->signature;
-        memcpy(room, state->out_slots + state->forwarded % RING_SLOTS * state->slot_bytes, bytes);
-        state->forwarded++;
-        give_room(state);
+        uint32_t message = state->forwarded++;
+        uint32_t place = state->place;
+        place += place == LINK_NO_PLACE ? 0 : slot_offset(state, message);
+        links_lend(proxy->links, peer->rank, CHANNEL_PROXY,
+                   &(link_chunk){out_slot(state, message), bytes, header}, place);
     } else {
         header.tag |= TAG_RECEIPT;
+        links_commit(proxy->links, peer->rank, CHANNEL_PROXY, 0, &header);
     }
-    links_commit(proxy->links, peer->rank, CHANNEL_PROXY, bytes, &header);
     spend(proxy, bytes);
     return true;
 }
@@ -131,6 +164,7 @@ static bool forward(proxy *proxy, proxy_peer *peer, uint32_t lane)
            send_chunk(proxy, peer, lane, &out->labels[state->forwarded % RING_SLOTS]))
         moved = true;
     proxy->has_backlog |= state->forwarded != sent;
+    take_slots_back(proxy, peer, state);
 
     /* In a collective the news mostly rides on the next message. */
     uint32_t unreported = __atomic_load_n(&out->consumed, __ATOMIC_RELAXED) - state->reported;
@@ -153,12 +187,14 @@ static bool deliver(proxy *proxy, proxy_peer *peer, const link_chunk *chunk)
         return false;
 
     mailbox_lane *in = state->in;
-    memcpy(state->in_slots + state->delivered % RING_SLOTS * state->slot_bytes, chunk->data,
-           chunk->bytes);
+    char *slot = state->in_slots + slot_offset(state, state->delivered);
+    if (chunk->data != slot) {
+        memmove(slot, chunk->data, chunk->bytes);
+        spend(proxy, chunk->bytes);
+    }
     in->labels[state->delivered % RING_SLOTS] = (slot_label){chunk->label.signature, chunk->bytes};
     /* Release: the signal comes after every byte that it covers. */
     __atomic_store_n(&in->sent, ++state->delivered, __ATOMIC_RELEASE);
-    spend(proxy, chunk->bytes);
     return true;
 }
 

@@ -11,6 +11,8 @@ typedef struct proxy proxy;
 /* `memory` is where the host sees the map's proxy_memory, zeroed. NULL if memory is short; free it
  * with free(). */
 proxy *proxy_new(abort_scope *scope, links *links, const mailbox_map *map, char *memory);
+/* On a worker, once the engine has stopped. After it, nothing from the peers lands in `memory`. */
+void proxy_detach(proxy *proxy);
 /* A bounded pass; true if it moved something. */
 bool proxy_poll(proxy *proxy);
 /* Did the last pass leave a message unsent? */

@@ -12,11 +12,11 @@ typedef struct letter {
     dial_result result;
 } letter;
 
-/* One per rail, so that posting never needs memory. */
+/* One per line, so that posting never needs memory. */
 typedef struct pigeonhole {
     dialler *owner;
     int peer;
-    int rail;
+    int line;
     list_node node; /* on the list of requests, or linked to itself */
     dial_request request;
     letter dialled;
@@ -51,7 +51,7 @@ static void discard(letter *old)
     list_remove(&old->node);
 }
 
-/* Of two that wait for one rail, the link would keep only the higher epoch. */
+/* Of two that wait for one line, the link would keep only the higher epoch. */
 static void deliver(pigeonhole *hole, letter *place, rail_call call, int fd, int error)
 {
     dialler *d = hole->owner;
@@ -60,7 +60,7 @@ static void deliver(pigeonhole *hole, letter *place, rail_call call, int fd, int
     bool is_wanted = !d->is_stopped && !is_outdated;
     if (is_wanted) {
         discard(place);
-        place->result = (dial_result){hole->peer, hole->rail, call, fd, error};
+        place->result = (dial_result){hole->peer, hole->line, call, fd, error};
         list_append(&d->results, &place->node);
         atomic_store(&d->has_results, true);
     }
@@ -114,7 +114,7 @@ static void start_dial(pigeonhole *hole, const dial_request *request)
     call_greeting greeting = {
         .purpose = CALL_DATA,
         .rank = d->rank,
-        .word = {(uint64_t)hole->rail, call.epoch | (call.after_loss ? GREETING_AFTER_LOSS : 0)}};
+        .word = {(uint64_t)hole->line, call.epoch | (call.after_loss ? GREETING_AFTER_LOSS : 0)}};
     cancel_dial(hole);
     hole->pending_call = call;
     hole->pending =
@@ -142,11 +142,11 @@ static void serve_requests(loop_task *task)
     }
 }
 
-dialler *dialler_new(engine *waker, int rank, int size, const int *rail_counts)
+dialler *dialler_new(engine *waker, int rank, int size, const int *line_counts)
 {
     size_t holes = 0;
     for (int peer = 0; peer < size; peer++)
-        holes += (size_t)rail_counts[peer];
+        holes += (size_t)line_counts[peer];
     dialler *d = calloc(1, sizeof *d + holes * sizeof(pigeonhole));
     if (!d)
         return NULL;
@@ -159,10 +159,10 @@ dialler *dialler_new(engine *waker, int rank, int size, const int *rail_counts)
     list_init(&d->requests);
     list_init(&d->results);
     for (int peer = 0; peer < size; peer++) {
-        d->first_hole[peer + 1] = d->first_hole[peer] + rail_counts[peer];
-        for (int i = 0; i < rail_counts[peer]; i++) {
+        d->first_hole[peer + 1] = d->first_hole[peer] + line_counts[peer];
+        for (int i = 0; i < line_counts[peer]; i++) {
             pigeonhole *hole = &d->holes[d->first_hole[peer] + i];
-            *hole = (pigeonhole){.owner = d, .peer = peer, .rail = i};
+            *hole = (pigeonhole){.owner = d, .peer = peer, .line = i};
             list_init(&hole->node);
             list_init(&hole->dialled.node);
             list_init(&hole->accepted.node);
@@ -209,9 +209,9 @@ static void call_control_loop(dialler *d)
         loop_call(LOOP_CONTROL, &d->serve_requests);
 }
 
-void dialler_dial(dialler *d, int peer, int rail_index, const dial_request *request)
+void dialler_dial(dialler *d, int peer, int line, const dial_request *request)
 {
-    pigeonhole *hole = &d->holes[d->first_hole[peer] + rail_index];
+    pigeonhole *hole = &d->holes[d->first_hole[peer] + line];
     pthread_mutex_lock(&d->lock);
     hole->request = *request;
     list_remove(&hole->node);

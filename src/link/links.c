@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "link/neighbourhood.h"
 #include "link/network.h"
@@ -15,6 +16,8 @@
 /* Those in flight stay in the cache and spread evenly over rails; smaller ones only add overhead.
  */
 #define CHUNK_BEST (128 * KIB)
+/* A smaller chunk is copied sooner than its arrival is acknowledged. */
+#define LEND_FROM (64 * KIB)
 
 struct links {
     links_plan plan;
@@ -135,6 +138,20 @@ belay_status links_attach(links *self, const roster *group, const int (*fds)[LIN
     return status;
 }
 
+void links_add_annex(links *self, int peer, char *annex, size_t bytes)
+{
+    remote *far = self->net.peers[peer];
+    if (!far)
+        return;
+    far->annex = annex;
+    far->annex_bytes = bytes;
+}
+
+void links_close_wires(links *self)
+{
+    network_close_wires(&self->net);
+}
+
 void links_use_board(links *self, switchboard *board)
 {
     if (self->net.context.dialler)
@@ -186,6 +203,17 @@ void *links_reserve(links *self, int peer, link_channel channel, size_t bytes)
     return room;
 }
 
+static void commit_far(links *self, int peer, link_channel channel, const link_chunk *chunk,
+                       uint32_t place)
+{
+    peer_link *far = network_link(&self->net, peer);
+    if (!far)
+        return;
+    nanos now = clock_now();
+    peer_link_lend(far, channel, chunk, place, now);
+    remote_publish(self->net.peers[peer], now);
+}
+
 void links_commit(links *self, int peer, link_channel channel, size_t bytes,
                   const chunk_label *label)
 {
@@ -193,14 +221,29 @@ void links_commit(links *self, int peer, link_channel channel, size_t bytes,
     if (near) {
         shm_commit(&near->writers[channel], bytes, label);
         counter_add(&near->counters.bytes_sent, bytes);
+    } else {
+        commit_far(self, peer, channel, &(link_chunk){NULL, bytes, *label}, LINK_NO_PLACE);
+    }
+}
+
+void links_lend(links *self, int peer, link_channel channel, const link_chunk *chunk,
+                uint32_t place)
+{
+    if (!self->hood.peers[peer] && chunk->bytes >= LEND_FROM) {
+        commit_far(self, peer, channel, chunk, place);
         return;
     }
-    peer_link *far = network_link(&self->net, peer);
-    if (!far)
+    void *room = links_reserve(self, peer, channel, chunk->bytes);
+    if (!room)
         return;
-    nanos now = clock_now();
-    peer_link_commit(far, channel, bytes, label, now);
-    remote_publish(self->net.peers[peer], now);
+    memcpy(room, chunk->data, chunk->bytes);
+    links_commit(self, peer, channel, chunk->bytes, &chunk->label);
+}
+
+bool links_borrow(links *self, int peer, link_channel channel, const void *data)
+{
+    const remote *far = self->net.peers[peer];
+    return far && far->link && send_window_borrows(&far->link->sending[channel], data);
 }
 
 bool links_peek(links *self, int peer, link_channel channel, link_chunk *chunk)

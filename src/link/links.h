@@ -1,7 +1,7 @@
 /* A communicator's links: reliable, ordered channels of chunks to each peer, through shared memory
  * to neighbours and over rails to the rest. A network link opens on first use.
  *
- * Chunks are built and read in place, in the link's own memory. So a link never holds a user's
+ * Chunks are built and read in place, in Belay's own memory. So a link never holds a user's
  * buffer, no token waits for an acknowledgement, and a replay cannot see changed data. */
 #pragma once
 
@@ -38,12 +38,15 @@ typedef struct links links;
 
 /* ---- Set-up, in this order ---- */
 
+#define LINKS_THREADS_AUTO (-1)
+
 typedef struct links_plan {
     abort_scope *scope;
     engine *engine;
     int rank;
     int size;
     unsigned transports; /* bits 1 << transport_kind */
+    int tcp_threads;     /* strands for each busy TCP rail, or LINKS_THREADS_AUTO */
     nanos rail_timeout;
     nanos peer_timeout;
     /* A rail was lost or has returned; the link has logged it. Runs with the engine lock held. */
@@ -62,6 +65,12 @@ void links_shared_fds(const links *self, int fds[LINKS_SHARED_FDS]);
 /* On a worker; takes the engine lock and joins the engine. fds[rank] are each neighbour's
  * descriptors, which stay the caller's. The roster outlives the links. */
 belay_status links_attach(links *self, const roster *group, const int (*fds)[LINKS_SHARED_FDS]);
+
+/* After links_attach. Lets the peer's chunks on CHANNEL_PROXY land in this memory, if their path
+ * allows: see links_lend. It stays mapped until links_close_wires. */
+void links_add_annex(links *self, int peer, char *annex, size_t bytes);
+/* On a worker, once the engine has stopped. Waits until nothing can land any more. */
+void links_close_wires(links *self);
 
 /* On the control loop, after a successful links_attach. From the first to the second, the links
  * accept and dial. The second may come without the first, and comes before the reclaim. */
@@ -82,6 +91,14 @@ void *links_reserve(links *self, int peer, link_channel channel, size_t bytes);
 /* Sends what was reserved, without waiting for the next pass. */
 void links_commit(links *self, int peer, link_channel channel, size_t bytes,
                   const chunk_label *label);
+/* In place of filling what was reserved and committing it. The data is in Belay's own memory, which
+ * stays unchanged while links_borrow says so, and mapped until the engine stops. It may land at
+ * `place` in the peer's annex, a multiple of 64 that the peer has no other use for until then. */
+#define LINK_NO_PLACE UINT32_MAX
+void links_lend(links *self, int peer, link_channel channel, const link_chunk *chunk,
+                uint32_t place);
+/* Is that chunk still needed? The engine makes a pass when it no longer is. */
+bool links_borrow(links *self, int peer, link_channel channel, const void *data);
 /* The oldest chunk not yet released. It stays valid until then, or until the halt. */
 bool links_peek(links *self, int peer, link_channel channel, link_chunk *chunk);
 void links_release(links *self, int peer, link_channel channel);

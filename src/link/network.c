@@ -1,10 +1,13 @@
 #include "link/network.h"
 
+#include <sched.h>
 #include <stdlib.h>
 
 #include "util/refusal.h"
 
 #define CAME_UP_SHIFT 32
+/* With more, the thread that feeds them is the limit. */
+#define STRANDS_AUTO_MAX 4
 
 /* Takes the lowest rank out of a set of bits. */
 static int take_rank(uint64_t *ranks)
@@ -23,12 +26,37 @@ belay_status network_open(network *net, const links_plan *plan, size_t chunk_max
                       &net->context.devices);
 }
 
+/* Strands get the cores that are left when each rank of the machine has one, shared among the
+ * hosts that a rank sends to. */
+static int count_strands(const links_plan *plan, const roster *group)
+{
+    cpu_set_t cores;
+    if (plan->tcp_threads != LINKS_THREADS_AUTO)
+        return plan->tcp_threads;
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0)
+        return 0;
+
+    int ranks_here = 1;
+    int other_hosts = -1;
+    for (int rank = 0; rank < group->size; rank++) {
+        int lowest = 0;
+        while (!roster_are_neighbours(group, lowest, rank))
+            lowest++;
+        other_hosts += lowest == rank;
+        ranks_here += rank != group->rank && group->machine[rank] == group->machine[group->rank];
+    }
+    int spare = CPU_COUNT(&cores) / ranks_here - 1;
+    int each = spare > 0 && other_hosts > 0 ? spare / other_hosts : 0;
+    return each < STRANDS_AUTO_MAX ? each : STRANDS_AUTO_MAX;
+}
+
 belay_status network_attach(network *net, const roster *group)
 {
     const links_plan *plan = &net->context.plan;
-    int rail_counts[RANKS_MAX] = {0};
+    int line_counts[RANKS_MAX] = {0};
     bool is_needed = false;
     net->context.roster = group;
+    net->context.strands = count_strands(plan, group);
     for (int peer = 0; peer < plan->size; peer++) {
         if (roster_are_neighbours(group, plan->rank, peer))
             continue;
@@ -36,8 +64,8 @@ belay_status network_attach(network *net, const roster *group)
         if (!net->peers[peer])
             return refuse_errno("allocate a link");
         remote_init(net->peers[peer], &net->context, peer);
-        rail_counts[peer] = net->peers[peer]->rail_count;
-        if (rail_counts[peer] == 0)
+        line_counts[peer] = remote_line_count(net->peers[peer]);
+        if (line_counts[peer] == 0)
             return refuse(BELAY_ERR_LINK,
                           "no rail leads from rank %d to %s: they share no memory, and no pair of "
                           "their NICs has a transport that both allow",
@@ -46,17 +74,22 @@ belay_status network_attach(network *net, const roster *group)
     }
     if (!is_needed)
         return BELAY_OK;
-    net->context.dialler = dialler_new(plan->engine, plan->rank, plan->size, rail_counts);
+    net->context.dialler = dialler_new(plan->engine, plan->rank, plan->size, line_counts);
     return net->context.dialler ? BELAY_OK : refuse_errno("allocate the links' dialler");
+}
+
+void network_close_wires(network *net)
+{
+    for (int peer = 0; peer < RANKS_MAX; peer++) {
+        if (net->peers[peer])
+            remote_close_wires(net->peers[peer]);
+    }
 }
 
 void network_close(network *net)
 {
     dialler_free(net->context.dialler);
-    for (int peer = 0; peer < RANKS_MAX; peer++) {
-        if (net->peers[peer])
-            remote_close_wires(net->peers[peer]);
-    }
+    network_close_wires(net);
     if (net->context.devices)
         verbs_close(net->context.devices);
     for (int peer = 0; peer < RANKS_MAX; peer++) {
@@ -172,6 +205,7 @@ bool network_poll(network *net, nanos now)
         if (must_hurry)
             peer_link_hurry(r->link, now);
         moved |= peer_link_poll(r->link, now);
+        remote_widen(r);
         remote_publish(r, now);
     }
     if (must_hurry)

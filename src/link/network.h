@@ -22,6 +22,7 @@ typedef struct network {
 belay_status network_open(network *net, const links_plan *plan, size_t chunk_max, nic_list *nics);
 belay_status network_attach(network *net, const roster *group);
 /* On a worker, once the engine has stopped. */
+void network_close_wires(network *net);
 void network_close(network *net);
 
 /* Opens it on first use. NULL if that fails, or after network_stop. */

@@ -1,6 +1,7 @@
 #include "link/peer_link.h"
 
 #include <errno.h>
+#include <string.h>
 
 /* No page is larger, so hosts with different pages agree. */
 #define AREA_ALIGNMENT 65536
@@ -9,6 +10,8 @@
 #define POLL_FRAMES 32
 /* A peer that runs has acknowledged by then. */
 #define FLUSH_GRACE (20 * MILLISECOND)
+
+_Static_assert(CHANNEL_COUNT *LINK_DEPTH <= TCP_PAYLOADS_MAX, "a wire can hold every chunk");
 
 /* Staggered, or small chunks would all compete for the same cache sets. */
 static size_t slot_stride(size_t chunk_max)
@@ -37,7 +40,8 @@ void peer_link_init(peer_link *link, const rail_set_plan *plan, char *areas, siz
 
 wire_memory peer_link_memory(const peer_link *link)
 {
-    return (wire_memory){link->source, link->landing, peer_link_area_bytes(link->chunk_max)};
+    return (wire_memory){link->source, link->landing, peer_link_area_bytes(link->chunk_max),
+                         link->annex, link->annex_bytes};
 }
 
 static rail_counters *counters_of(peer_link *link, int index)
@@ -54,11 +58,11 @@ static void fail_link(peer_link *link, belay_status cause, const char *reason)
 
 /* ---- Sending ---- */
 
-static bool send_frame(peer_link *link, int index, link_frame *frame, nanos now)
+static bool send_frame(peer_link *link, int index, link_frame *frame, const void *lent, nanos now)
 {
     for (int c = 0; c < CHANNEL_COUNT; c++)
         frame->receipts[c] = link->receiving[c].receipt;
-    if (!rail_set_send(&link->rails, index, frame, link->source + frame->offset, now))
+    if (!rail_set_send(&link->rails, index, frame, lent ? lent : link->source + frame->offset, now))
         return false;
     /* If this frame is lost, so is its rail, and the news of that carries the credit again. */
     for (int c = 0; c < CHANNEL_COUNT; c++)
@@ -71,15 +75,25 @@ static bool send_chunk(peer_link *link, size_t channel, uint32_t sequence, nanos
     sent_chunk *chunk = send_window_at(&link->sending[channel], sequence);
     unsigned carriers = rail_set_carriers(&link->rails);
     int index = stripe_choose(&link->stripe, carriers, chunk->bytes, now);
-    /* Striping needs to know each rail's backlog. */
+    if (index < 0)
+        return false;
+    size_t offset = slot_offset(link, channel, sequence);
+    /* A NIC uses only memory that is registered with it. */
+    if (chunk->lent && (link->rails.plan.verbs_rails >> index & 1)) {
+        memcpy(link->source + offset, chunk->lent, chunk->bytes);
+        chunk->lent = NULL;
+    }
+    if (chunk->lent && chunk->place != LINK_NO_PLACE)
+        offset = peer_link_area_bytes(link->chunk_max) + chunk->place;
+    /* Striping needs to know each rail's backlog, and a lender waits for its memory. */
     bool is_striped = (carriers & (carriers - 1)) && chunk->bytes >= STRIPE_FROM_BYTES;
-    link_frame frame = {.offset = (uint32_t)slot_offset(link, channel, sequence),
+    link_frame frame = {.offset = (uint32_t)offset,
                         .bytes = chunk->bytes,
-                        .flags = FRAME_HAS_CHUNK | (is_striped ? FRAME_URGENT : 0),
+                        .flags = FRAME_HAS_CHUNK | (is_striped || chunk->lent ? FRAME_URGENT : 0),
                         .channel = (uint8_t)channel,
                         .sequence = sequence,
                         .label = chunk->label};
-    if (index < 0 || !send_frame(link, index, &frame, now))
+    if (!send_frame(link, index, &frame, chunk->lent, now))
         return false;
 
     chunk->stage = CHUNK_SENT;
@@ -116,7 +130,7 @@ static void send_due_frames(peer_link *link, nanos now)
 {
     for (int i = 0; i < link->rails.plan.count; i++) {
         if (rail_set_must_speak(&link->rails, i, now))
-            send_frame(link, i, &(link_frame){0}, now);
+            send_frame(link, i, &(link_frame){0}, NULL, now);
     }
 }
 
@@ -137,7 +151,7 @@ static void send_credit(peer_link *link, nanos now)
     if (index < 0)
         return;
     rail_set_ask(&link->rails, index, false);
-    send_frame(link, index, &(link_frame){0}, now);
+    send_frame(link, index, &(link_frame){0}, NULL, now);
 }
 
 void *peer_link_reserve(peer_link *link, link_channel channel)
@@ -151,7 +165,18 @@ void *peer_link_reserve(peer_link *link, link_channel channel)
 void peer_link_commit(peer_link *link, link_channel channel, size_t bytes, const chunk_label *label,
                       nanos now)
 {
-    send_window_commit(&link->sending[channel], (uint32_t)bytes, label);
+    peer_link_lend(link, channel, &(link_chunk){NULL, bytes, *label}, LINK_NO_PLACE, now);
+}
+
+/* Without data, the chunk is in its slot. */
+void peer_link_lend(peer_link *link, link_channel channel, const link_chunk *chunk, uint32_t place,
+                    nanos now)
+{
+    send_window *window = &link->sending[channel];
+    send_window_commit(window, (uint32_t)chunk->bytes, &chunk->label);
+    sent_chunk *added = send_window_at(window, window->committed - 1);
+    added->lent = chunk->data;
+    added->place = place;
     link->queued++;
     link->unarrived++;
     send_queued(link, now);
@@ -200,14 +225,26 @@ static void take_receipt(peer_link *link, size_t channel, const link_frame *fram
     send_window_take_credit(window, receipt);
 }
 
+/* NULL unless it is in its own slot, or is the proxy's and in the annex. */
+static const char *find_chunk(const peer_link *link, const link_frame *frame)
+{
+    wire_memory memory = peer_link_memory(link);
+    if (frame->channel >= CHANNEL_COUNT || frame->bytes > link->chunk_max)
+        return NULL;
+    bool is_in_slot = frame->offset == slot_offset(link, frame->channel, frame->sequence);
+    bool is_placed =
+        frame->channel == CHANNEL_PROXY && frame->offset >= memory.bytes && frame->bytes > 0;
+    return is_in_slot || is_placed ? wire_landing_place(&memory, frame->offset, frame->bytes)
+                                   : NULL;
+}
+
 static void take_chunk(peer_link *link, int index, const link_frame *frame)
 {
-    if (frame->channel >= CHANNEL_COUNT || frame->bytes > link->chunk_max ||
-        frame->offset != slot_offset(link, frame->channel, frame->sequence)) {
+    landed_chunk chunk = {frame->label, frame->bytes, find_chunk(link, frame)};
+    if (!chunk.data) {
         fail_link(link, BELAY_ERR_INTERNAL, "it sent a chunk that does not fit its slot");
         return;
     }
-    landed_chunk chunk = {.label = frame->label, .bytes = frame->bytes};
     landing result = receive_window_land(&link->receiving[frame->channel], frame->sequence, &chunk);
     if (result == LANDING_WITHOUT_CREDIT)
         fail_link(link, BELAY_ERR_INTERNAL, "it sent a chunk without credit");
@@ -262,7 +299,7 @@ bool peer_link_peek(peer_link *link, link_channel channel, link_chunk *chunk)
         return false;
     }
     link->awaited &= ~(1U << channel);
-    chunk->data = link->landing + slot_offset(link, channel, window->receipt.released);
+    chunk->data = oldest->data;
     chunk->bytes = oldest->bytes;
     chunk->label = oldest->label;
     return true;

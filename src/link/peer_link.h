@@ -14,6 +14,8 @@ typedef struct peer_link {
     stripe stripe;
     char *source;
     char *landing;
+    char *annex; /* see links_add_annex; set before the first wire opens */
+    size_t annex_bytes;
     size_t chunk_max;
     int queued;       /* chunks that wait for a rail */
     int unarrived;    /* those, and the ones on their way */
@@ -33,6 +35,8 @@ wire_memory peer_link_memory(const peer_link *link);
 void *peer_link_reserve(peer_link *link, link_channel channel);
 void peer_link_commit(peer_link *link, link_channel channel, size_t bytes, const chunk_label *label,
                       nanos now);
+void peer_link_lend(peer_link *link, link_channel channel, const link_chunk *chunk, uint32_t place,
+                    nanos now);
 bool peer_link_peek(peer_link *link, link_channel channel, link_chunk *chunk);
 void peer_link_release(peer_link *link, link_channel channel);
 

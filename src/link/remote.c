@@ -12,6 +12,7 @@
 #include "util/log.h"
 
 #define FEED_TRAFFIC_EVERY (250 * MILLISECOND)
+#define STRAND_PATIENCE (5 * SECOND)
 
 static const nic *nic_of(const remote *r, int rank, int index)
 {
@@ -175,6 +176,8 @@ peer_link *remote_link(remote *r)
     for (int i = 0; i < r->rail_count; i++)
         plan.verbs_rails |= (unsigned)is_verbs(r, i) << i;
     peer_link_init(opened, &plan, areas, r->context->chunk_max);
+    opened->annex = r->annex;
+    opened->annex_bytes = r->annex_bytes;
     opened->rails.peer_has_left = r->has_left;
     r->link = opened;
     return opened;
@@ -197,12 +200,52 @@ void remote_free_link(remote *r)
     r->link = NULL;
 }
 
+/* ---- Strands ---- */
+
+int remote_line_count(const remote *r)
+{
+    return r->rail_count * (1 + r->context->strands);
+}
+
+/* The lower rank dials, once for each wire. A peer that allows fewer strands hangs up. */
+void remote_widen(remote *r)
+{
+    const remote_context *context = r->context;
+    if (context->strands == 0 || context->plan.rank > r->peer)
+        return;
+    for (int i = 0; i < r->rail_count; i++) {
+        wire *current = r->link->rails.rails[i].wire;
+        if (!current || current->epoch == r->strands_epoch[i] || !tcp_wants_strands(current))
+            continue;
+        r->strands_epoch[i] = current->epoch;
+        dial_request request = {roster_route(context->roster, r->peer, &r->rails[i]),
+                                {.epoch = current->epoch},
+                                STRAND_PATIENCE};
+        for (int line = i + r->rail_count; line < remote_line_count(r); line += r->rail_count)
+            dialler_dial(context->dialler, r->peer, line, &request);
+    }
+}
+
+static void take_strand(remote *r, const dial_result *result)
+{
+    int fd = result->fd;
+    wire *current = r->link ? r->link->rails.rails[result->line % r->rail_count].wire : NULL;
+    if (fd >= 0 && current && current->epoch == result->call.epoch)
+        tcp_add_strand(current, result->line / r->rail_count - 1, fd);
+    else
+        fd_close(&fd);
+}
+
 /* ---- News for the link ---- */
 
 void remote_take_result(remote *r, const dial_result *result, nanos now)
 {
+    if (result->line >= r->rail_count) {
+        take_strand(r, result);
+        return;
+    }
     int fd = result->fd;
-    int index = result->rail;
+    int index = result->line;
     peer_link *opened = remote_link(r);
     if (!opened) {
         fd_close(&fd);

@@ -10,6 +10,7 @@ typedef struct remote_context {
     links_plan plan;
     const roster *roster;
     size_t chunk_max;
+    int strands; /* that this rank allows on each TCP wire */
     verbs_devices *devices;
     dialler *dialler;
     bool is_flushing;
@@ -24,7 +25,10 @@ typedef struct remote {
     int route_count;
     rail_ends routes[RAILS_MAX];
     int route_of[RAILS_MAX];
-    peer_link *link; /* NULL until its first use */
+    uint32_t strands_epoch[RAILS_MAX]; /* of the last wire whose strands were dialled */
+    peer_link *link;                   /* NULL until its first use */
+    char *annex;
+    size_t annex_bytes;
     bool has_left;
     nanos waiting_since; /* for a rail; it counts as stranded once each has been tried */
     struct {
@@ -42,9 +46,13 @@ typedef struct remote {
 
 /* Finds the rails whose transport both ranks allow; there may be none. Takes no lock. */
 void remote_init(remote *r, const remote_context *context, int peer);
+/* How many connections the dialler must tell apart: the rails' wires, and then their strands. */
+int remote_line_count(const remote *r);
 /* Opens the link on first use. NULL if that fails, which has failed the scope. */
 peer_link *remote_link(remote *r);
 void remote_take_result(remote *r, const dial_result *result, nanos now);
+/* Dials the strands of wires that have become busy. */
+void remote_widen(remote *r);
 /* The masks are bits by index into the card of this rank, or else of the peer. */
 void remote_note_nics(remote *r, bool are_own, unsigned went_down, unsigned came_up, nanos now);
 /* Brings what other threads read up to date. */

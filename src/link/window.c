@@ -30,6 +30,16 @@ void send_window_commit(send_window *window, uint32_t bytes, const chunk_label *
         (sent_chunk){.label = *label, .bytes = bytes, .stage = CHUNK_QUEUED};
 }
 
+bool send_window_borrows(const send_window *window, const void *data)
+{
+    for (uint32_t sequence = window->released; sequence != window->committed; sequence++) {
+        const sent_chunk *chunk = &window->chunks[sequence % LINK_DEPTH];
+        if (chunk->lent == data && chunk->stage != CHUNK_ARRIVED)
+            return true;
+    }
+    return false;
+}
+
 bool send_window_believes(const send_window *window, channel_receipt receipt)
 {
     return !count_is_before(window->committed, receipt_end(receipt));

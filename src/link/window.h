@@ -12,6 +12,8 @@ typedef enum chunk_stage {
 
 typedef struct sent_chunk {
     chunk_label label;
+    const void *lent; /* where it is, if not in its slot */
+    uint32_t place;   /* of a lent one in the peer's annex, or LINK_NO_PLACE */
     uint32_t bytes;
     chunk_stage stage;
     int rail; /* with the epoch, the wire that it was sent on */
@@ -29,6 +31,7 @@ typedef struct send_window {
 typedef struct landed_chunk {
     chunk_label label;
     uint32_t bytes;
+    const char *data;
 } landed_chunk;
 
 typedef struct receive_window {
@@ -44,6 +47,8 @@ static inline sent_chunk *send_window_at(send_window *window, uint32_t sequence)
 
 bool send_window_has_room(const send_window *window);
 void send_window_commit(send_window *window, uint32_t bytes, const chunk_label *label);
+/* Is a chunk that was lent at `data` still to arrive? */
+bool send_window_borrows(const send_window *window, const void *data);
 /* False if it speaks of chunks that were never committed. */
 bool send_window_believes(const send_window *window, channel_receipt receipt);
 /* After the chunks that it covers have been marked as arrived. Receipts may come out of order. */

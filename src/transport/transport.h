@@ -39,10 +39,23 @@ typedef struct wire {
 /* One link's memory. It is the same for all its wires, which it outlives, and as large at both
  * ends. `source` and `landing` are page-aligned, and `landing` follows `source` directly. */
 typedef struct wire_memory {
-    const char *source; /* every payload that is sent lies in here */
+    const char *source; /* every payload that is sent over verbs lies in here */
     char *landing;
     size_t bytes; /* of each */
+    /* More room for payloads that come over TCP, at the offsets from `bytes` on. May be empty. */
+    char *annex;
+    size_t annex_bytes;
 } wire_memory;
+
+/* NULL unless the payload lies wholly in the landing area or in the annex. */
+static inline char *wire_landing_place(const wire_memory *memory, uint64_t offset, uint64_t bytes)
+{
+    if (offset + bytes <= memory->bytes)
+        return memory->landing + offset;
+    if (offset >= memory->bytes && offset - memory->bytes + bytes <= memory->annex_bytes)
+        return memory->annex + (offset - memory->bytes);
+    return NULL;
+}
 
 typedef struct wire_plan {
     engine *engine;
@@ -98,6 +111,18 @@ struct transport {
 
 extern const transport tcp_transport;
 extern const transport verbs_transport;
+
+/* ---- More connections for a TCP wire: see tcp_strand.h ---- */
+
+#define TCP_STRANDS_MAX 8
+/* The link has no more frames with a payload on their way, on one wire. */
+#define TCP_PAYLOADS_MAX 32
+
+/* Is it a TCP wire that has carried enough large payloads? */
+bool tcp_wants_strands(wire *base);
+/* Takes fd, a connection along the same path, which the peer gives the same number. If either end
+ * cannot use it, the wire goes on without. */
+void tcp_add_strand(wire *base, int number, int fd);
 
 /* ---- The RDMA devices of one communicator ---- */
 

@@ -6,6 +6,7 @@
 
 #include "fuzz/input.h"
 #include "link/peer_link.h"
+#include "transport/tcp_stream.h"
 
 #define RAILS 2
 #define CHUNK_MAX 512
@@ -13,6 +14,7 @@
 static engine driver;
 static peer_link subject;
 static int far_ends[RAILS];
+static uint64_t frames_said[RAILS];
 
 static void on_dial(void *arg, int index, rail_call call, nanos patience)
 {
@@ -46,6 +48,7 @@ static void connect_rail(int index, rail_call call, nanos now)
     if (far_ends[index] >= 0)
         close(far_ends[index]);
     far_ends[index] = ends[1];
+    frames_said[index] = 0;
 }
 
 /* A sound frame, unless the script spoils it. */
@@ -61,7 +64,8 @@ static void say(input *script, int index)
         frame.offset = (frame.channel * LINK_DEPTH + frame.sequence % LINK_DEPTH) * sizeof payload;
     }
     input_patch(script, &frame, sizeof frame);
-    (void)send(far_ends[index], &frame, sizeof frame, MSG_NOSIGNAL);
+    envelope cover = {frames_said[index]++, frame.header};
+    (void)send(far_ends[index], &cover, sizeof cover, MSG_NOSIGNAL);
     (void)send(far_ends[index], payload, frame.bytes % sizeof payload, MSG_NOSIGNAL);
 }
 

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "harness/check.h"
-#include "transport/transport.h"
+#include "transport/tcp_stream.h"
 
 #define AREA_BYTES ((size_t)1 << 20)
 
@@ -71,7 +71,7 @@ static wire_result await_result(wire *w, frame_header *header)
 
 static frame_header numbered_header(int number)
 {
-    static const uint32_t sizes[] = {0, 1, 8, 8063, 8064, 8065, 100000, 0, 900000};
+    static const uint32_t sizes[] = {0, 1, 8, 8055, 8056, 8057, 100000, 0, 900000};
     frame_header header = {.offset = 64 * (uint32_t)number,
                            .bytes = sizes[(size_t)number % count_of(sizes)]};
     memset(header.opaque, number, sizeof header.opaque);
@@ -118,9 +118,10 @@ TEST(a_frame_may_come_a_byte_at_a_time_and_only_its_payload_is_progress)
     connect_over_loopback(fds);
     wire *receiver = open_wire(fds[1]);
     frame_header header = numbered_header(2);
-    char stream[sizeof header + 8];
-    memcpy(stream, &header, sizeof header);
-    memcpy(stream + sizeof header, source + header.offset, 8);
+    envelope cover = {.header = header};
+    char stream[sizeof cover + 8];
+    memcpy(stream, &cover, sizeof cover);
+    memcpy(stream + sizeof cover, source + header.offset, 8);
 
     for (size_t i = 1; i <= sizeof stream; i++) {
         expect_equal(write(fds[0], &stream[i - 1], 1), 1);
@@ -128,7 +129,7 @@ TEST(a_frame_may_come_a_byte_at_a_time_and_only_its_payload_is_progress)
         expect_equal(tcp_transport.receive(receiver, &header),
                      i < sizeof stream ? WIRE_IDLE : WIRE_FRAME);
         expect_equal(tcp_transport.pulse(receiver).progress,
-                     i < sizeof header ? 0 : i - sizeof header);
+                     i < sizeof cover ? 0 : i - sizeof cover);
     }
     expect_frame(&header, 2);
     close_wire(receiver);
@@ -160,8 +161,22 @@ TEST(a_payload_that_would_overrun_the_landing_area_is_no_link_fault)
     connect_over_loopback(fds);
     wire *receiver = open_wire(fds[1]);
     frame_header header = {.offset = 64, .bytes = UINT32_MAX - 32};
-    expect_equal(write(fds[0], &header, sizeof header), sizeof header);
+    expect_equal(write(fds[0], &(envelope){.header = header}, sizeof(envelope)), sizeof(envelope));
     expect_equal(await_result(receiver, &header), WIRE_FAULTY);
     expect_contains(receiver->reason, "outside the landing area");
+    close_wire(receiver);
+}
+
+TEST(a_frame_that_comes_twice_is_no_link_fault)
+{
+    int fds[2];
+    connect_over_loopback(fds);
+    wire *receiver = open_wire(fds[1]);
+    envelope twice[2] = {0};
+    frame_header header;
+    expect_equal(write(fds[0], twice, sizeof twice), sizeof twice);
+    expect_equal(await_result(receiver, &header), WIRE_FRAME);
+    expect_equal(await_result(receiver, &header), WIRE_FAULTY);
+    expect_contains(receiver->reason, "out of order");
     close_wire(receiver);
 }
