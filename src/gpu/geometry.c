@@ -21,6 +21,8 @@
 #define SCRATCH_BYTES (2 * MIB)
 #define TRANSFER_LANES_MAX 64
 #define PROXY_TRANSFER_LANES 2
+/* Of a collective. Larger ones overlap less, and are slower. */
+#define PROXY_SLOT_MAX (256 * KIB)
 
 /* Packets carry up to this much to or from all ranks together. Beyond it, their extra third costs
  * more than the fences that they save. */
@@ -117,13 +119,14 @@ void geometry_add_proxy(geometry *geometry, size_t chunk_max)
 {
     mailbox_map *map = &geometry->mailboxes;
     size_t lanes = smaller(map->direct[MAILBOX_COLLECTIVE].lanes, PROXY_LANES_MAX);
-    size_t slot = slot_within(PROXY_BUDGET / peers_of(geometry->size), lanes, chunk_max);
+    size_t largest = slot_within(PROXY_BUDGET / peers_of(geometry->size), lanes, chunk_max);
+    size_t slot = smaller(largest, PROXY_SLOT_MAX);
 
     /* A lane's round goes to near and far peers alike, so their mailboxes have one shape. */
     map->direct[MAILBOX_COLLECTIVE] = shape_of(lanes, slot, map->direct[MAILBOX_COLLECTIVE].offset);
     map->proxy[MAILBOX_COLLECTIVE] = shape_of(lanes, slot, 0);
     size_t collective_bytes = 2 * (size_t)map->proxy[MAILBOX_COLLECTIVE].bytes;
-    map->proxy[MAILBOX_TRANSFER] = shape_of(PROXY_TRANSFER_LANES, slot, collective_bytes);
+    map->proxy[MAILBOX_TRANSFER] = shape_of(PROXY_TRANSFER_LANES, largest, collective_bytes);
     map->proxy_stride = (uint32_t)collective_bytes + 2 * map->proxy[MAILBOX_TRANSFER].bytes;
     map->scratch_bytes = (uint32_t)power_of_two_within(SCRATCH_BYTES / lanes);
     geometry->has_proxy = true;
