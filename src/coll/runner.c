@@ -229,6 +229,9 @@ static bool try_move(runner *self, const schedule_move *move, size_t *spent)
 
     if (span.bytes == 0)
         return true;
+    for (uint32_t i = 0; i < move->sources && move->sources > 2; i++)
+        if (from[i].place >= 0 && self->incoming[from[i].place].state == PARCEL_DUE)
+            links_prefetch(self->host->links, from[i].place, CHANNEL_HOST);
     for (uint32_t i = 0; i < move->sources; i++)
         if (from[i].place >= 0 && !open_incoming(self, from[i].place))
             return false;

@@ -246,6 +246,13 @@ bool links_borrow(links *self, int peer, link_channel channel, const void *data)
     return far && far->link && send_window_borrows(&far->link->sending[channel], data);
 }
 
+void links_prefetch(links *self, int peer, link_channel channel)
+{
+    const neighbour *near = self->hood.peers[peer];
+    if (near)
+        shm_prefetch(&near->readers[channel]);
+}
+
 bool links_peek(links *self, int peer, link_channel channel, link_chunk *chunk)
 {
     neighbour *near = self->hood.peers[peer];

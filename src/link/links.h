@@ -99,6 +99,8 @@ void links_lend(links *self, int peer, link_channel channel, const link_chunk *c
                 uint32_t place);
 /* Is that chunk still needed? The engine makes a pass when it no longer is. */
 bool links_borrow(links *self, int peer, link_channel channel, const void *data);
+/* A hint that links_peek will follow, so that the cache misses for several peers overlap. */
+void links_prefetch(links *self, int peer, link_channel channel);
 /* The oldest chunk not yet released. It stays valid until then, or until the halt. */
 bool links_peek(links *self, int peer, link_channel channel, link_chunk *chunk);
 void links_release(links *self, int peer, link_channel channel);

@@ -252,6 +252,11 @@ static const shm_cell *oldest_cell(const shm_reader *reader)
     return &reader->ring->cells[reader->released % SHM_CELLS];
 }
 
+void shm_prefetch(const shm_reader *reader)
+{
+    __builtin_prefetch(oldest_cell(reader));
+}
+
 bool shm_has_chunk(const shm_reader *reader)
 {
     return atomic_load(&oldest_cell(reader)->stamp) == reader->released + 1;

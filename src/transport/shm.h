@@ -79,6 +79,8 @@ void shm_pair(shm_writer *writer, shm_reader *reader);
 void *shm_reserve(shm_writer *writer, size_t bytes);
 void shm_commit(shm_writer *writer, size_t bytes, const void *label);
 
+/* Starts fetching what shm_has_chunk looks at. */
+void shm_prefetch(const shm_reader *reader);
 bool shm_has_chunk(const shm_reader *reader);
 /* After shm_has_chunk. NULL if the chunk claims to be longer than a chunk can be. */
 const void *shm_peek(const shm_reader *reader, size_t *bytes, void *label);

@@ -111,6 +111,12 @@ static inline void drop_oldest(fake_channel *c)
     free((void *)c->chunks[c->released++ % LINK_DEPTH].data);
 }
 
+void links_prefetch(links *self, int peer, link_channel channel)
+{
+    (void)channel;
+    expect(peer != self->rank);
+}
+
 void links_release(links *self, int peer, link_channel channel)
 {
     drop_oldest(between(peer, self->rank, channel));
