@@ -4,7 +4,6 @@ add_library(bench_parts STATIC contender.c)
 target_link_libraries(bench_parts PUBLIC belay_tool_parts Threads::Threads)
 
 add_executable(bench_bare bare.c)
-target_compile_options(bench_bare PRIVATE -O3)
 target_link_libraries(bench_bare PRIVATE bench_parts)
 
 add_executable(bench_lifecycle lifecycle.c lifecycle_libraries.c lifecycle_stories.c)

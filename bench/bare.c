@@ -1,10 +1,11 @@
 /* What two processes on this machine can do without a library: with shared memory, and with
- * loopback TCP. Nothing is checked, timed out or kept for a replay. */
+ * loopback TCP. Nothing is checked, timed out or kept for a replay. Each figure is the best round.
+ */
 #include "cli.h"
-#include "contender.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <math.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <pthread.h>
@@ -20,23 +21,28 @@
 #include <unistd.h>
 
 #define MIB ((size_t)1 << 20)
-#define ROUNDS 5
+#define ROUNDS 9
 #define STEPS 2
 #define LANES 4
 #define PIECE_BYTES ((size_t)32 << 10)
+#define PIECE_LINES (PIECE_BYTES / sizeof(line))
+#define PREFETCH_LINES 32
 #define CHUNK_BYTES ((size_t)128 << 10)
 #define CONNECTIONS_MAX 8
-#define MIB_PER_STREAM 24
+#define MIB_PER_STREAM 16
+
+typedef float line __attribute__((vector_size(64)));
 
 typedef struct side {
     struct {
         _Alignas(128) atomic_uint count;
     } flags[STEPS];
-    _Alignas(128) float slots[LANES][PIECE_BYTES / sizeof(float)];
+    _Alignas(128) line slots[LANES][PIECE_LINES];
 } side;
 
 static side *sides;
 static int me;
+static cpu_set_t cores;
 static int sockets[CONNECTIONS_MAX][2];
 static int connections;
 
@@ -46,6 +52,16 @@ static void need(bool holds, const char *what)
         return;
     cli_say("cannot %s: %s", what, strerror(errno));
     exit(EXIT_FAILURE);
+}
+
+/* Threads that spin must not share one. */
+static void bind_to_own_core(int thread)
+{
+    cpu_set_t own = cores;
+    for (int core = 0, nth = 0; core < CPU_SETSIZE; core++)
+        if (CPU_ISSET(core, &own) && nth++ != 2 * thread + me)
+            CPU_CLR(core, &own);
+    need(sched_setaffinity(0, sizeof own, &own) == 0, "bind to a core");
 }
 
 /* ---- Shared memory ---- */
@@ -73,18 +89,21 @@ static void exchange_flag(void)
 __attribute__((target_clones("avx512f", "avx2", "default")))
 #endif
 static void
-add(float *restrict output, float *restrict slot, const float *restrict input)
+add(line *output, line *slot, const line *input)
 {
-    for (size_t i = 0; i < PIECE_BYTES / sizeof(float); i++)
+    for (size_t i = 0; i < PIECE_LINES; i++) {
+        __builtin_prefetch(&slot[(i + PREFETCH_LINES) % PIECE_LINES]);
+        __builtin_prefetch(&input[(i + PREFETCH_LINES) % PIECE_LINES]);
         output[i] = slot[i] += input[i];
+    }
 }
 
 /* Each sums one half, and answers in the slot that brought the question. */
 static void allreduce_a_mib(void)
 {
-    static _Alignas(64) float input[2][MIB / 2 / PIECE_BYTES][PIECE_BYTES / sizeof(float)];
+    static line input[2][MIB / 2 / PIECE_BYTES][PIECE_LINES];
     static _Alignas(64) __typeof__(input) output;
-    if (input[0][0][0] == 0)
+    if (input[0][0][0][0] == 0)
         memset(input, 0x3f, sizeof input);
 
     for (size_t first = 0; first < COUNT_OF(input[0]); first += LANES) {
@@ -157,6 +176,7 @@ static void exchange_message(void)
 
 static void *stream(void *connection)
 {
+    bind_to_own_core(*(int *)connection);
     swap_bytes(*(int *)connection, MIB_PER_STREAM * MIB);
     return NULL;
 }
@@ -179,29 +199,20 @@ static void stream_on_all(void)
 
 static void measure(const char *what, void (*run)(void), int times, int units_each)
 {
-    double seconds[ROUNDS];
-    run();
+    double best = INFINITY;
     for (int round = 0; round < ROUNDS; round++) {
         double start = seconds_now();
         for (int i = 0; i < times; i++)
             run();
-        seconds[round] = (seconds_now() - start) / times / units_each;
+        double seconds = (seconds_now() - start) / times / units_each;
+        best = seconds < best ? seconds : best;
     }
     if (me == 0)
-        printf("%8.2f us  %s\n", median(seconds, ROUNDS) * 1e6, what);
-}
-
-static void bind_to_own_core(cpu_set_t cores)
-{
-    for (int core = 0, nth = 0; core < CPU_SETSIZE; core++)
-        if (CPU_ISSET(core, &cores) && nth++ != me)
-            CPU_CLR(core, &cores);
-    need(sched_setaffinity(0, sizeof cores, &cores) == 0, "bind to a core");
+        printf("%8.2f us  %s\n", best * 1e6, what);
 }
 
 int main(void)
 {
-    cpu_set_t cores;
     if (sched_getaffinity(0, sizeof cores, &cores) != 0 || CPU_COUNT(&cores) < 2) {
         cli_say("needs two cores");
         return EXIT_FAILURE;
@@ -217,7 +228,8 @@ int main(void)
     alarm(60);
     prctl(PR_SET_PDEATHSIG, me ? SIGKILL : 0);
 
-    measure("TCP, 8 bytes each way", exchange_message, 500, 1);
+    bind_to_own_core(0);
+    measure("TCP, 8 bytes each way", exchange_message, 300, 1);
     for (connections = 1; connections <= CONNECTIONS_MAX && 2 * connections <= CPU_COUNT(&cores);
          connections *= 2) {
         char what[80];
@@ -225,7 +237,6 @@ int main(void)
                  connections);
         measure(what, stream_on_all, 1, MIB_PER_STREAM * connections);
     }
-    bind_to_own_core(cores);
     measure("shared memory, a flag each way", exchange_flag, 2000, 1);
     measure("shared memory, allreduce of 1 MiB", allreduce_a_mib, 32, 1);
 
