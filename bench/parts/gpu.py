@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from .launch import (
     KIB,
@@ -32,15 +32,21 @@ def beside_nccl(options: Options, types: list[str], sizes: list[int]) -> list[st
 
 
 def run_at_once(
-    options: Options, command: list[str], groups: list[int], extra: dict[str, str] | None = None
+    options: Options,
+    command: list[str],
+    groups: list[int],
+    tuning: Callable[[int], dict[str, str]] = lambda _ranks: {},
+    most_blocks: int = 32,
 ) -> Iterator[tuple[int, str, Output]]:
     """Runs the command with ranks whose kernels run side by side. Gives their number and place."""
-    variables = {"BELAY_GPU_ENGINE": os.environ.get("BELAY_GPU_ENGINE", "kernel")} | (extra or {})
+
+    def variables(ranks: int) -> dict[str, str]:
+        return {"BELAY_GPU_ENGINE": "kernel"} | tuning(ranks) | dict(os.environ)
+
     if options.gpus:
         output = Output()
-        output.collect(
-            [*belay_run(options, options.gpus), *command, "--device-per-rank"], variables
-        )
+        launch = [*belay_run(options, options.gpus), *command, "--device-per-rank"]
+        output.collect(launch, variables(options.gpus))
         yield options.gpus, f"{options.gpus} GPUs", output
         return
     with private_mps() as mps:
@@ -48,9 +54,9 @@ def run_at_once(
         for ranks in options.ranks or groups:
             output = Output()
             # NCCL's allreduce has stalled on some H200s with 128 blocks in all.
-            blocks = options.blocks or min(32, max(28 // ranks, 1) * 4)
+            blocks = options.blocks or min(most_blocks, max(28 // ranks, 1) * 4)
             launch = [*belay_run(options, ranks), *command, f"--blocks={blocks}"]
-            output.collect(launch, variables | mps, shielded=True)
+            output.collect(launch, variables(ranks) | mps, shielded=True)
             results.append((ranks, f"{ranks} ranks on one GPU under MPS, {blocks} blocks", output))
     yield from results
 
@@ -88,7 +94,7 @@ def gpu_graphs(options: Options) -> None:
     command += [*operation_flags(options, ["allreduce"]), "--graphs", "--most-per-round=100"]
     # NCCL is faster without it, and no replay here overlaps with another launch.
     extra = {"NCCL_GRAPH_MIXING_SUPPORT": "0"}
-    for _, where, output in run_at_once(options, command, [2, 4, 8], extra):
+    for _, where, output in run_at_once(options, command, [2, 4, 8], lambda _: extra):
         print_comparison(f"From a graph, {where}", output, lambda *_: 0.5)
 
 
@@ -104,7 +110,10 @@ def gpu_tcp(options: Options) -> None:
     """GPU allreduce with each rank as a host of its own, over loopback TCP, against NCCL"""
     command = beside_nccl(options, ["f32"], TCP_SIZES) + operation_flags(options, ["allreduce"])
     command += ["--own-choice", "--host-per-rank", "--most-per-round=50", "--bytes-per-round=32M"]
-    for _, where, output in run_at_once(options, command, [2, 4]):
+    # Over sockets, NCCL is at its best with few blocks, and with threads while cores are to spare.
+    threads = {"NCCL_SOCKET_NTHREADS": "4", "NCCL_NSOCKS_PERTHREAD": "1"}
+    runs = run_at_once(options, command, [2, 4], lambda n: threads if n == 2 else {}, most_blocks=2)
+    for _, where, output in runs:
         print_comparison(
             f"Over TCP, {where}", output, lambda _op, _type, size: 0.5 if size >= MIB else 1
         )
