@@ -110,12 +110,9 @@ __device__ inline belay_status enter_and_raise(const belay_device_window &window
     word *counter = to.signals + signal + (threadIdx.x & window.reserved);
     const bool is_direct =
         (to.signals != nullptr) & is_below(peer, window.size) & is_below(signal, window.signals);
-    const knock answer = knock_at(window);
-    fence();
+    const knock answer = knock_and_fence(window);
     const word age = clock() - answer.lease_start;
-    const bool is_open =
-        !((answer.users & BELAY_GUARD_CLOSED) | answer.failure | (unsigned)(age >> 32)) &
-        ((unsigned)age <= BELAY_LEASE_NANOS);
+    const bool is_open = !answer.failure & (age <= BELAY_LEASE_NANOS);
     const bool is_usual = is_open & is_direct;
     add_one_if(is_usual, counter);
     if (is_usual)

@@ -28,6 +28,11 @@ __device__ inline belay_device_guard *guard_of(const belay_device_window &window
     return reinterpret_cast<belay_device_guard *>(window.opaque[BELAY_OPAQUE_GUARD]);
 }
 
+__device__ inline word *lease_of(belay_device_guard *guard)
+{
+    return &reinterpret_cast<belay_device_lease *>(guard)[-1].start;
+}
+
 __device__ inline belay_device_queue *queue_of(const belay_device_window &window)
 {
     return reinterpret_cast<belay_device_queue *>(window.opaque[BELAY_OPAQUE_QUEUE]);
@@ -82,14 +87,17 @@ __device__ inline word *counter_of(const belay_device_window &window, int sender
 static __device__ __noinline__ belay_status read_status(belay_device_guard *guard)
 {
     const word now = clock();
+    const word before = load(lease_of(guard));
     const int status = (int)load(reinterpret_cast<const unsigned *>(guard->status));
     if (status == BELAY_OK) {
-        store(&guard->lease_start, now);
+        if (before != BELAY_LEASE_REVOKED)
+            atomicCAS(lease_of(guard), before, now);
         return BELAY_OK;
     }
     if (status != BELAY_ERR_STALE)
         store(&guard->queue->failure, (unsigned)status);
     atomicOr(&guard->users, BELAY_GUARD_CLOSED);
+    store(lease_of(guard), BELAY_LEASE_REVOKED);
     return (belay_status)status;
 }
 
@@ -117,7 +125,7 @@ static __device__ __noinline__ belay_status await_lease(belay_device_guard *guar
     for (;;) {
         if (must_read_status(guard, clock()))
             return read_status(guard);
-        const word lease_start = load(&guard->lease_start);
+        const word lease_start = load(lease_of(guard));
         if (clock() - lease_start <= most_age)
             return BELAY_OK;
     }
@@ -134,7 +142,19 @@ __device__ inline knock knock_at(const belay_device_window &window)
 {
     belay_device_guard *guard = guard_of(window);
     return {fetch_and_increment(&guard->users), load(&queue_of(window)->failure),
-            load(&guard->lease_start)};
+            load(lease_of(guard))};
+}
+
+/* The same, for one who needs a fence anyway. That waits for the count to rise, which is sooner
+ * than an answer would be back; a closed guard shows in the lease. */
+__device__ inline knock knock_and_fence(const belay_device_window &window)
+{
+    belay_device_guard *guard = guard_of(window);
+    increment(&guard->users);
+    const word lease_start = load(lease_of(guard));
+    const unsigned failure = load(&queue_of(window)->failure);
+    fence();
+    return {0, failure, lease_start};
 }
 
 __device__ inline belay_status renew(belay_device_guard *guard, word lease_start,
@@ -162,7 +182,7 @@ __device__ inline belay_status enter(const belay_device_window &window)
 /* For one who only needs the memory to stay, and raises no signal. */
 __device__ inline belay_status enter(belay_device_guard *guard)
 {
-    return enter(guard, {fetch_and_increment(&guard->users), 0, load(&guard->lease_start)});
+    return enter(guard, {fetch_and_increment(&guard->users), 0, load(lease_of(guard))});
 }
 
 /* No fence: the host lets accesses that are still on their way land before it frees. */

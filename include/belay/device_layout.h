@@ -89,13 +89,20 @@ typedef struct belay_device_peer {
 } belay_device_peer;
 
 #define BELAY_GUARD_CLOSED 0x80000000u
+#define BELAY_LEASE_REVOKED 0xffffffffffffffffull
 
-/* In device memory, followed by a belay_device_peer for each rank. It, `status` and `queue` are
- * never freed; all else may be touched only while counted in `users`. */
+/* A cache line that seldom changes, so that the nearest part of the L2 cache can keep a copy. */
+typedef struct belay_device_lease {
+    unsigned long long start; /* on the GPU's clock; revoked for good when the guard is closed */
+    unsigned long long unused[15];
+} belay_device_lease;
+
+/* In device memory, between its lease and a belay_device_peer for each rank. These, `status` and
+ * `queue` are never freed; all else may be touched only while counted in `users`. */
 typedef struct belay_device_guard {
     unsigned users; /* and BELAY_GUARD_CLOSED, once a kernel has seen an error in `status` */
     unsigned number;
-    unsigned long long lease_start; /* on the GPU's clock */
+    unsigned long long reserved;
     unsigned long long polled_at;
     const int *status; /* a belay_status, in pinned host memory */
     belay_device_board *board;

@@ -162,6 +162,11 @@ __device__ inline word fetch_and_increment(word *count)
     return before;
 }
 
+__device__ inline void increment(unsigned *count)
+{
+    asm volatile("red.relaxed.gpu.global.inc.u32 [%0], 0xfffffffe;" ::"l"(count) : "memory");
+}
+
 __device__ inline void decrement(unsigned *count)
 {
     asm volatile("red.relaxed.gpu.global.dec.u32 [%0], 0xffffffff;" ::"l"(count) : "memory");

@@ -222,6 +222,7 @@ static belay_status make_guard(window *self, CUdeviceptr status)
     const window_paths *paths = own->paths;
     const belay_device_window *view = &self->handle->view;
     struct {
+        belay_device_lease lease;
         belay_device_guard guard;
         belay_device_peer peers[RANKS_MAX];
     } made = {.guard = {.number = self->handle->number,
@@ -239,11 +240,10 @@ static belay_status make_guard(window *self, CUdeviceptr status)
         made.peers[rank] = (belay_device_peer){
             peer->memory, peer->bytes, counters ? device_pointer(counters + row) : NULL, peer->id};
     }
-    CUdeviceptr guard = 0;
-    belay_status result =
-        keepsakes_take(paths->device, &made,
-                       sizeof made.guard + (size_t)self->size * sizeof made.peers[0], &guard);
-    own->guard = result == BELAY_OK ? guard : 0;
+    CUdeviceptr address = 0;
+    size_t bytes = sizeof made - (size_t)(RANKS_MAX - self->size) * sizeof made.peers[0];
+    belay_status result = keepsakes_take(paths->device, &made, bytes, &address);
+    own->guard = result == BELAY_OK ? address + sizeof made.lease : 0;
     return result;
 }
 

@@ -109,7 +109,7 @@ __device__ inline long long put_directly(const kernel_context &context, const on
         word lease_start = 0;
         if (leads) {
             piece = take_piece(context);
-            lease_start = load(&guard->lease_start);
+            lease_start = load(lease_of(guard));
         }
         copy(team, put.destination + at, put.send + at, min(put.count - at, range.bytes));
         if (leads && piece < range.end)
