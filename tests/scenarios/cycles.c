@@ -51,7 +51,10 @@ void holdings_stay_flat(job_rank *self, void (*cycle)(job_rank *self), int cycle
     for (int i = 0; i < WARM_UP_CYCLES; i++)
         cycle(self);
     holdings before = process_holdings();
+    /* No rank goes on while another counts: its next call would hold a descriptor there. */
+    rank_meet(self);
     for (int i = 0; i < cycles; i++)
         cycle(self);
     expect_eventually(is_within(process_holdings(), before));
+    rank_meet(self);
 }
