@@ -12,7 +12,6 @@ constexpr int any_length = 1;
 
 template <int Ranks> using round_share = batch<FLAT_ROUND_BYTES / Ranks / lane_stride, true>;
 template <int Ranks> using full_piece = round_share<Ranks == 2 ? 1 : Ranks>;
-using partial_piece = batch<4, false>;
 
 __device__ inline uint32_t own_vector()
 {
@@ -110,7 +109,7 @@ struct flat_ports {
     }
 };
 
-template <class Total>
+template <class Total, int Unroll>
 __device__ __noinline__ void reduce_partial(const flat_lane self, bool is_in_windows)
 {
     const flat_ports ports{self, is_in_windows};
@@ -118,8 +117,8 @@ __device__ __noinline__ void reduce_partial(const flat_lane self, bool is_in_win
     const uint32_t end = self.length(self.context.rank);
     const uint32_t whole = whole_part(self, end);
 #pragma unroll 1
-    for (uint32_t at = own_vector(); at < whole; at += partial_piece::unroll * lane_stride) {
-        partial_piece data;
+    for (uint32_t at = own_vector(); at < whole; at += Unroll * lane_stride) {
+        batch<Unroll, false> data;
         Total totals[data.unroll];
 #pragma unroll 1
         for (int rank = 0; rank < rule.ranks; rank++) {
@@ -214,15 +213,16 @@ template <int Ranks, class Total, bool IsInWindows>
 __device__ inline void reduce_own(const flat_lane &self)
 {
     if constexpr (cuda::std::is_same_v<Total, any_total>) {
+        /* With more loads in flight, the spills of these six outgrow CUDA's default stack. */
         const op_signature &signature = self.work.signature;
 #define TUNED(name, constant, op)                                                                  \
     if (signature.dtype == constant && signature.redop == op)                                      \
-        return reduce_partial<accumulator<constant, op>>(self, IsInWindows);
+        return reduce_partial<accumulator<constant, op>, 2>(self, IsInWindows);
         TUNED_REDUCTIONS(TUNED)
 #undef TUNED
     } else if constexpr (Ranks != any_length) {
         reduce_full<Ranks, Total, IsInWindows>(self);
     } else {
-        reduce_partial<Total>(self, IsInWindows);
+        reduce_partial<Total, 4>(self, IsInWindows);
     }
 }
