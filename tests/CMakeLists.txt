@@ -87,8 +87,9 @@ foreach(name malloc calloc realloc aligned_alloc strdup mmap ftruncate memfd_cre
 endforeach()
 
 if(BELAY_HAS_CUDA)
-  belay_test_folder(gpu LIBRARIES belay_scenarios belay EXCEPT "nccl|device_header|pinned")
+  belay_test_folder(gpu LIBRARIES belay_scenarios belay EXCEPT "nccl|device_header|pinned|stack")
   belay_test_program(gpu gpu/pinned_test.c belay_harness belay_internals)
+  belay_test_program(gpu gpu/stack_test.c belay_check belay_internals)
   include(gpu/device_header.cmake)
 else()
   add_test(NAME gpu.not_built COMMAND sh -c "echo 'skipped: built without CUDA'; exit 77")

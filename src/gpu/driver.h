@@ -8,9 +8,11 @@
 #define DRIVER_FUNCTIONS(X)                                                                        \
     X(cuCtxGetCurrent)                                                                             \
     X(cuCtxGetId)                                                                                  \
+    X(cuCtxGetLimit)                                                                               \
     X(cuCtxPopCurrent)                                                                             \
     X(cuCtxPushCurrent)                                                                            \
     X(cuCtxSetCurrent)                                                                             \
+    X(cuCtxSetLimit)                                                                               \
     X(cuCtxSynchronize)                                                                            \
     X(cuDeviceGet)                                                                                 \
     X(cuDeviceGetAttribute)                                                                        \
@@ -23,6 +25,7 @@
     X(cuEventCreate)                                                                               \
     X(cuEventDestroy)                                                                              \
     X(cuEventRecord)                                                                               \
+    X(cuFuncGetAttribute)                                                                          \
     X(cuGetErrorString)                                                                            \
     X(cuGraphRetainUserObject)                                                                     \
     X(cuInit)                                                                                      \

@@ -17,12 +17,28 @@ typedef struct named_kernel {
     CUfunction *function;
 } named_kernel;
 
+/* A launch that had to enlarge the context's stack would wait for every running kernel. */
+static CUresult make_room_for_stack(CUfunction kernel)
+{
+    int needed = 0;
+    size_t limit = 0;
+    CUresult result = cuda.cuFuncGetAttribute(&needed, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, kernel);
+    if (result == CUDA_SUCCESS)
+        result = cuda.cuCtxGetLimit(&limit, CU_LIMIT_STACK_SIZE);
+    if (result == CUDA_SUCCESS && (size_t)needed > limit)
+        result = cuda.cuCtxSetLimit(CU_LIMIT_STACK_SIZE, (size_t)needed);
+    return result;
+}
+
 static CUresult load_image(const char *image, const named_kernel *entries, size_t count)
 {
     CUmodule module;
     CUresult result = cuda.cuModuleLoadData(&module, image);
-    for (size_t i = 0; i < count && result == CUDA_SUCCESS; i++)
+    for (size_t i = 0; i < count && result == CUDA_SUCCESS; i++) {
         result = cuda.cuModuleGetFunction(entries[i].function, module, entries[i].name);
+        if (result == CUDA_SUCCESS)
+            result = make_room_for_stack(*entries[i].function);
+    }
     return result;
 }
 
