@@ -19,10 +19,10 @@ from belay_ccl import Communicator
 SOURCE = r"""
 #include <belay_device.cuh>
 
-// Holds its stream until the host sets the word, or for a minute.
+// Holds its stream until the host sets the word, or for ten seconds.
 extern "C" __global__ void stall(volatile int *word)
 {
-    for (int i = 0; i < 600000 && !*word; i++)
+    for (int i = 0; i < 100000 && !*word; i++)
         __nanosleep(100000);
 }
 

@@ -1,7 +1,9 @@
 """What the tests of the tool share. Each is run as: NAME_test.py BUILD_DIRECTORY [CASE...]"""
 
+import atexit
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -37,6 +39,8 @@ class Process:
                 stderr=err,
                 start_new_session=True,
             )
+        # An interrupted case skips its cleanups.
+        atexit.register(self.end)
 
     @property
     def stdout(self) -> str:
@@ -124,6 +128,7 @@ def has_gpu() -> bool:
 
 
 def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     result = unittest.main(exit=False, verbosity=2).result
     if not result.wasSuccessful():
         sys.exit(1)
