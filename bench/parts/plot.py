@@ -12,6 +12,16 @@ from .tables import Ratio, size_text
 COLUMNS = 3
 
 
+def spaced(sizes: list[int]) -> list[int]:
+    """Those whose labels have room on a logarithmic axis."""
+    step = (sizes[-1] / sizes[0]) ** (1 / 7)
+    kept = sizes[:1]
+    for size in sizes[1:]:
+        if size >= kept[-1] * step:
+            kept.append(size)
+    return kept
+
+
 def draw_panel(axes: Axes, title: str, ratios: list[Ratio]) -> None:
     for operation, dtype in dict.fromkeys((ratio.operation, ratio.dtype) for ratio in ratios):
         line = [(r.size, r.value) for r in ratios if (r.operation, r.dtype) == (operation, dtype)]
@@ -20,8 +30,7 @@ def draw_panel(axes: Axes, title: str, ratios: list[Ratio]) -> None:
         axes.plot(*zip(*targets, strict=True), "k_", markersize=12, label="target")
     axes.axhline(1, color="grey", linewidth=0.8)
     axes.set_xscale("log", base=2)
-    sizes = sorted({ratio.size for ratio in ratios})
-    ticks = sizes[:: math.ceil(len(sizes) / 5)]
+    ticks = spaced(sorted({ratio.size for ratio in ratios}))
     axes.set_xticks(ticks, [size_text(size) for size in ticks])
     axes.set_ylim(0, 1.1 * max(1, *(ratio.value for ratio in ratios)))
     axes.set_title(title, wrap=True)
