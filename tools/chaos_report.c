@@ -70,19 +70,38 @@ static void print_entry(const timeline *history, const timeline_entry *entry, do
                : "-");
     if (entry->detected)
         printf("%11s%s\n", "", entry->first_word);
+    else if (entry->cut_out)
+        printf("%11sit lasted into a failure that is shown at another fault\n", "");
 }
 
-/* The ranks that a fault put out of the job. A partition may cost either side. */
+/* Is it the side of a split that has the quorum? Who counts for that is not known here once ranks
+ * have been lost, so then it is enough that the side may have it, and has not failed. */
+static bool has_won(int ranks, uint64_t side, uint64_t lost, uint64_t failed)
+{
+    int votes = 2 * __builtin_popcountll(side);
+    if (!lost)
+        return votes + (int)(side & 1) > ranks;
+    return votes + __builtin_popcountll(lost) >= ranks && !(failed & side);
+}
+
+/* The ranks that a fault put out of the job. A split may cost either side. */
 static uint64_t find_casualties(const timeline *history, uint64_t failed)
 {
+    const layout *shape = &history->shape;
     uint64_t casualties = 0;
+    uint64_t killed = 0;
     for (int i = 0; i < history->count; i++) {
-        const timeline_entry *entry = &history->entries[i];
-        uint64_t side = entry->blow.target.ranks;
-        if (!entry->failed_a_communicator || entry->blow.kind == FAULT_KILL)
+        const fault *blow = &history->entries[i].blow;
+        uint64_t side = history->entries[i].cut_out;
+        killed |= blow->kind == FAULT_KILL ? blow->target.ranks : 0;
+        if (!side)
             continue;
-        bool other_side_lost = entry->blow.kind == FAULT_PARTITION && !(failed & side);
-        casualties |= other_side_lost ? ~side : side;
+        int first_host = layout_host_of(shape, __builtin_ctzll(side));
+        bool holds_together =
+            blow->kind == FAULT_PARTITION ||
+            (blow->kind != FAULT_STOP && side == layout_ranks_on(shape, 1U << first_host));
+        bool goes_on = holds_together && has_won(shape->ranks, side, casualties | killed, failed);
+        casualties |= goes_on ? layout_ranks_on(shape, ~0U) & ~side : side;
     }
     return casualties;
 }

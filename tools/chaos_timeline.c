@@ -1,5 +1,6 @@
 #include "chaos_timeline.h"
 
+#include <belay.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,10 +19,31 @@ static bool has_cable(const fault_target *target, cable at)
     return target->hosts >> at.host & target->rails >> at.rail & 1;
 }
 
+/* Gives the ranks of the hosts that have just lost their last cable. */
+static uint64_t note_cables(timeline *self, const fault *blow)
+{
+    unsigned all_rails = (1U << self->shape.rails) - 1;
+    unsigned stranded = 0;
+    for (int host = 0; host < self->shape.hosts; host++) {
+        if (!(blow->target.hosts >> host & 1))
+            continue;
+        if (blow->kind == FAULT_RESTORE)
+            self->broken_rails[host] &= ~blow->target.rails;
+        else
+            self->broken_rails[host] |= blow->target.rails;
+        stranded |= (unsigned)(self->broken_rails[host] == all_rails) << host;
+    }
+    return layout_ranks_on(&self->shape, stranded);
+}
+
 timeline_entry *timeline_add_fault(timeline *self, const fault *blow, double now)
 {
     timeline_entry *entry = &self->entries[self->count++];
     *entry = (timeline_entry){.blow = *blow, .struck = now};
+    if (is_on_cables(entry) || blow->kind == FAULT_RESTORE)
+        entry->cuts_off = note_cables(self, blow);
+    else if (blow->kind != FAULT_KILL)
+        entry->cuts_off = blow->target.ranks;
     for (int host = 0; host < self->shape.hosts; host++)
         for (int rail = 0; rail < self->shape.rails; rail++)
             if (has_cable(&blow->target, (cable){host, rail}))
@@ -96,45 +118,104 @@ static void read_rail(timeline *self, double time, const char *kind, char *rest)
 
 /* ---- Failures ---- */
 
-static bool is_undone(const timeline *self, const timeline_entry *entry, double time)
+static uint64_t freed_by(const timeline *self, const timeline_entry *entry, const fault *later)
 {
-    const fault_target *target = &entry->blow.target;
-    for (const timeline_entry *later = NULL; (later = earlier(self, later, time)) != entry;)
-        if (later->blow.kind == FAULT_RESTORE && later->blow.target.ranks & target->ranks)
-            return entry->blow.kind != FAULT_KILL;
-    return false;
+    const fault_target *target = &later->target;
+    bool is_partition = entry->blow.kind == FAULT_PARTITION;
+    if (later->kind != FAULT_RESTORE)
+        return is_partition && later->kind == FAULT_PARTITION ? UINT64_MAX : 0;
+    if (is_on_cables(entry))
+        return layout_ranks_on(&self->shape, target->hosts);
+    return is_partition && !target->hosts ? 0 : target->ranks;
 }
 
-/* A verdict on silence comes long after its cause, and other faults may lie between. */
-static timeline_entry *find_culprit(const timeline *self, double time)
+static uint64_t still_cut_off(const timeline *self, const timeline_entry *entry, double time)
 {
-    timeline_entry *latest = NULL;
+    uint64_t ranks = entry->cuts_off;
+    for (const timeline_entry *later = NULL;
+         ranks && (later = earlier(self, later, time)) != entry;)
+        ranks &= ~freed_by(self, entry, &later->blow);
+    return ranks;
+}
+
+static void cut_out_the_absent(timeline *self, double time)
+{
+    for (timeline_entry *entry = NULL; (entry = earlier(self, entry, time));)
+        entry->cut_out |= still_cut_off(self, entry, time);
+}
+
+static bool is_from_silence(long cause)
+{
+    return cause == BELAY_ERR_PEER_SILENT || cause == BELAY_ERR_LINK ||
+           cause == BELAY_ERR_EXCLUDED || cause == BELAY_ERR_NO_QUORUM;
+}
+
+/* A verdict on silence comes long after its cause, with other faults between or just after its
+ * restore, and a rank that was stopped tells of a failure later still. */
+static int fitness(const timeline *self, const timeline_entry *entry, const timeline_process *from,
+                   double time, long cause)
+{
+    bool is_kill = entry->blow.kind == FAULT_KILL;
+    if (cause == BELAY_ERR_PEER_DEAD ? !is_kill : !entry->cuts_off)
+        return 0;
+    if (entry->failed_a_communicator)
+        return entry->struck > from->working_since ? 2 : 0;
+    return is_kill || still_cut_off(self, entry, time) ? 3 : is_from_silence(cause);
+}
+
+/* The latest of those that fit best. */
+static timeline_entry *find_culprit(const timeline *self, const timeline_process *from, double time,
+                                    long cause)
+{
+    timeline_entry *culprit = NULL;
+    int best = -1;
     for (timeline_entry *entry = NULL; (entry = earlier(self, entry, time));) {
-        if (entry->blow.kind == FAULT_RESTORE)
-            continue;
-        if (entry->blow.target.ranks && !entry->failed_a_communicator &&
-            !is_undone(self, entry, time))
-            return entry;
-        latest = latest ? latest : entry;
+        int fit = entry->blow.kind == FAULT_RESTORE ? -1 : fitness(self, entry, from, time, cause);
+        culprit = fit > best ? entry : culprit;
+        best = fit > best ? fit : best;
     }
-    return latest;
+    return culprit;
 }
 
-static void read_failure(timeline *self, timeline_process *from, double time, const char *message)
+static void read_failure(timeline *self, timeline_process *from, double time, char *message)
 {
+    long cause = strtol(message, &message, 10);
+    message += *message == ' ';
     /* The ranks of a communicator pass one message round. */
     if (strncmp(message, self->last_failure, sizeof self->last_failure - 1) != 0) {
         snprintf(self->last_failure, sizeof self->last_failure, "%s", message);
-        self->last_culprit = find_culprit(self, time);
+        self->last_culprit = find_culprit(self, from, time, cause);
     }
+    /* A death that no fault has dealt is the program's own, whatever is broken at the time. */
+    if (cause != BELAY_ERR_PEER_DEAD)
+        cut_out_the_absent(self, time);
+    from->has_failed = true;
+
     timeline_entry *culprit = self->last_culprit;
-    from->failed_by = culprit;
-    if (!culprit || culprit->failed_a_communicator)
+    if (!culprit)
+        return;
+    if (!from->failed_by || culprit < from->failed_by)
+        from->failed_by = culprit;
+    if (is_from_silence(cause) && !culprit->cut_out)
+        culprit->cut_out = culprit->cuts_off;
+    if (culprit->failed_a_communicator)
         return;
     culprit->failed_a_communicator = true;
     culprit->resumed = 0;
     detect(culprit, time, message);
     snprintf(culprit->first_word, sizeof culprit->first_word, "%s", message);
+}
+
+/* A job that goes on after a failure has left behind whoever is cut off. */
+static void note_recovery(timeline *self, timeline_process *from, double time)
+{
+    cut_out_the_absent(self, time);
+    for (timeline_entry *entry = from->failed_by; entry && entry < self->entries + self->count;
+         entry++)
+        if (entry->failed_a_communicator && entry->detected <= time)
+            entry->resumed = fmax(entry->resumed, time);
+    from->has_failed = false;
+    from->failed_by = NULL;
 }
 
 /* ---- Operations ---- */
@@ -162,9 +243,10 @@ static void read_operation(timeline *self, timeline_process *from, double time)
     self->last_operation = time;
     if (!self->first_operation)
         self->first_operation = time;
-    if (from->failed_by)
-        from->failed_by->resumed = fmax(from->failed_by->resumed, time);
-    from->failed_by = NULL;
+    if (from->has_failed || !before)
+        from->working_since = time;
+    if (from->has_failed)
+        note_recovery(self, from, time);
     if (!before)
         return;
 

@@ -13,6 +13,8 @@ typedef struct timeline_entry {
     bool hit_nobody;     /* its ranks were not running */
     double last_traffic; /* on its cables, before it */
     bool met_traffic;    /* and while it lasted */
+    uint64_t cuts_off;   /* the ranks that it stops, leaves with no cable, or sets apart */
+    uint64_t cut_out;    /* those of them for which it lasted so long that the job was split */
     double detected;
     double resumed;
     double longest_stall;
@@ -24,7 +26,9 @@ typedef struct timeline_process {
     long pid;
     double last_seen;
     double last_operation;
-    timeline_entry *failed_by; /* until its next operation */
+    double working_since;      /* its first operation, or the first after its last failure */
+    bool has_failed;           /* until its next operation */
+    timeline_entry *failed_by; /* the earliest fault behind that, if any */
 } timeline_process;
 
 typedef struct timeline {
@@ -35,6 +39,7 @@ typedef struct timeline {
     double last_operation;
     double longest_calm_stall; /* before the first fault */
     double last_traffic[CLUSTER_HOSTS_MAX][CLUSTER_RAILS_MAX];
+    unsigned broken_rails[CLUSTER_HOSTS_MAX];
     char last_failure[256];
     timeline_entry *last_culprit;
     timeline_process processes[TIMELINE_PROCESSES];

@@ -56,7 +56,7 @@ bool abort_fail(abort_scope *scope, belay_status cause, int rank, const char *fo
         atomic_store(&scope->failure, &scope->record);
         halt_parts(scope);
         if (!atomic_load(&scope->is_tentative))
-            feed_line("failed %s", scope->message);
+            feed_line("failed %d %s", cause, scope->message);
     }
     pthread_mutex_unlock(&scope->lock);
     return is_first;

@@ -96,6 +96,9 @@ class Rehearsals(ToolTest):
     def chaos(self, flags: str, *program: Word, **variables: Word) -> Process:
         return self.start(BELAY, "chaos", *flags.split(), "--", *program, **variables)
 
+    def wait_for_fault(self, job: Process, kind: str) -> None:
+        self.wait_until(lambda: f"s: {kind} " in job.stderr)
+
     def row(self, report: str, fault: str) -> tuple[str, ...]:
         """Detected, resumed, longest stall, and the line below."""
         found = re.search(ROW.format(fault), report, re.MULTILINE)
@@ -146,6 +149,61 @@ class Rehearsals(ToolTest):
             self.assertGreaterEqual(milliseconds(resumed), milliseconds(detected))
             self.assertGreaterEqual(milliseconds(stall), least)
         self.assertIn("Verdict: survived: 2 of 5 ranks", report)
+
+    def test_a_host_that_is_cut_off_costs_the_side_without_a_quorum(self) -> None:
+        for faults in (
+            "--at .1s:pull:host1/rail0 --at .1s:blackhole:host1/rail1",
+            "--at .1s:pull:host0",
+        ):
+            with self.subTest(faults):
+                flags = f"--from-first-op {faults}"
+                job = self.chaos(flags, STEADY, 1, "shrink", BELAY_PEER_TIMEOUT="1s")
+                self.assertIn("survived: 1 of 2 ranks", self.expect(0, job).stdout)
+
+    def test_faults_that_share_a_failure_all_put_their_ranks_out(self) -> None:
+        for faults in (
+            "--at .1s:stop:3:4s --at .1s:stop:4:4s",
+            "--at .1s:stop:4:4s --at .1s:kill:3",
+            "--at .1s:kill:3 --at .1s:stop:4:4s",
+            "--at .1s:kill:3 --at .3s:stop:4:4s --at .1s:stop:2:.4s",
+        ):
+            with self.subTest(faults):
+                flags = f"-n 5 --from-first-op {faults}"
+                job = self.chaos(flags, STEADY, 5, "shrink", BELAY_PEER_TIMEOUT="1s")
+                report = self.expect(0, job).stdout
+                self.assertIn("survived: 3 of 5 ranks", report)
+                if "kill" in faults:
+                    detected, resumed, _, word = self.row(report, "kill rank3")
+                    self.assertIn("died", word)
+                    self.assertLess(milliseconds(detected), 3000)
+                    self.assertNotEqual(resumed, "never")
+
+    def test_a_crash_is_not_excused_by_a_fault_that_put_nobody_out(self) -> None:
+        crash = self.folder / "crash"
+        script = f"""test $BELAY_RANK = 1 || exec '{STEADY}' 1 shrink
+            '{STEADY}' 1 shrink &
+            until test -e '{crash}'; do sleep .01; done; kill $!; wait; exit 1"""
+        for fault, last in (
+            ("stop:1:20ms", "restore"),
+            ("partition:host1:20ms", "restore"),
+            ("pull:host0:20ms", "restore"),
+            ("partition:host1", "partition"),
+        ):
+            with self.subTest(fault):
+                crash.unlink(missing_ok=True)
+                flags = f"-n 4 --from-first-op --at 50ms:{fault}"
+                job = self.chaos(flags, "sh", "-c", script, BELAY_PEER_TIMEOUT="3s")
+                self.wait_for_fault(job, last)
+                crash.touch()
+                self.assertIn("Verdict: failed: rank", self.expect(1, job).stdout)
+
+    def test_losers_that_exit_with_0_do_not_excuse_the_winners(self) -> None:
+        script = f"'{STEADY}' 1 shrink; test $BELAY_RANK = 1"
+        for side in ("host0", "host1"):
+            with self.subTest(side):
+                flags = f"--from-first-op --at .1s:partition:{side}"
+                job = self.chaos(flags, "sh", "-c", script, BELAY_PEER_TIMEOUT="1s")
+                self.assertIn("failed: rank 0 exited with status 1", self.expect(1, job).stdout)
 
     def test_a_killed_rank_is_replaced_on_its_host(self) -> None:
         flags = "-n 3 --respawn --from-first-op --at 50ms:kill:0"
