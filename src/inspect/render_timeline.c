@@ -121,21 +121,32 @@ static const comm_report *find_in(const report *from, const comm_record *is)
     return NULL;
 }
 
-/* A process that has failed twice has two dumps. Where they overlap, the newer knows more. */
+static uint64_t last_serial(const comm_report *told)
+{
+    return told && told->op_count ? told->ops[told->op_count - 1].serial : 0;
+}
+
+/* A process that has failed twice has two dumps. Where they overlap, the newer knows more, unless
+ * it is cut off before the older one's end. */
 static void write_seat(timeline *self, const job_comm *comm, const job_seat *seat)
 {
     track lanes[LINES] = {0};
+    uint64_t shown = 0;
     const report *reports = self->process->reports;
     for (size_t i = self->process->report_count; i-- > 0;) {
         const comm_report *told = find_in(&reports[i], &seat->report->is);
         uint64_t newer_from = UINT64_MAX;
-        for (size_t k = 0; told && k < i; k++) {
+        for (size_t k = 0; last_serial(told) && k < i; k++) {
             const comm_report *newer = find_in(&reports[k], &told->is);
-            if (newer && newer->op_count && newer->ops->serial < newer_from)
+            if (last_serial(newer) >= last_serial(told) && newer->ops->serial < newer_from)
                 newer_from = newer->ops->serial;
         }
-        for (size_t k = 0; told && k < told->op_count && told->ops[k].serial < newer_from; k++)
+        for (size_t k = 0; told && k < told->op_count && told->ops[k].serial < newer_from; k++) {
+            if (told->ops[k].serial <= shown)
+                continue;
+            shown = told->ops[k].serial;
             write_op(self, comm, &told->ops[k], reports[i].process.written_at, lanes);
+        }
     }
 }
 

@@ -129,6 +129,18 @@ class Dumps(TraceTest):
         kinds = [name.split(":")[0] for name in timeline.names(0, "i")]
         self.assertEqual(kinds, ["created", "created", "failure", "destroyed", "failure"])
 
+    def test_a_dump_that_is_cut_off_hides_nothing_of_an_earlier_one(self) -> None:
+        ranks = self.job(1)
+        self.do(ranks, "create 1", "wait", "loop 1 20 0", "abort 0", "destroy 0", "wait")
+        (first,) = self.dumps.iterdir()
+        self.do(ranks, "loop 1 20 0", "abort 1")
+        self.end(ranks)
+        (second,) = set(self.dumps.iterdir()) - {first}
+        for size in range(second.stat().st_size, 0, -150):
+            os.truncate(second, size)
+            names = self.trace(self.dumps).names(0, "X")
+            self.assertEqual(names, [f"allreduce #{n}" for n in range(max(len(names), 20))], size)
+
     def test_a_rank_that_is_killed_after_an_earlier_dump_is_still_missed(self) -> None:
         ranks = self.job(2)
         self.do(ranks, "set name first", "create 1", "wait", "abort 1", "destroy 1", "wait")
