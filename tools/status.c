@@ -17,7 +17,7 @@ static const char help[] =
     "of its launcher, or the name of a communicator.\n\n"
     "      --json              write one JSON object, on one line\n"
     "      --prometheus        write metrics in Prometheus's text format\n"
-    "  -w, --watch             ask again and again, until the job ends\n"
+    "  -w, --watch             ask again and again, while the job has a rank here\n"
     "      --interval TIME     how often (2s); implies --watch\n"
     "      --stuck-after TIME  how old a wait must be to count as stuck (1s)\n"
     "  -h, --help              show this\n\n"

@@ -16,6 +16,7 @@
 #define ANSWER_TIME_MAX (1200 * MILLISECOND)
 #define WHOLE_TIME (1750 * MILLISECOND)
 #define LAST_LOOK (1100 * MILLISECOND)
+#define LOOKS_FOR_THE_ABSENT 4
 #define FIRST_PAUSE (100 * MILLISECOND)
 /* Enough to see who is often late. */
 #define RECENT_OPS 256
@@ -88,10 +89,13 @@ static belay_status look(belay_snapshot *self, const belay_snapshot_opts *opts, 
 /* How long to pause before looking again; 0 if the verdict stands. A job that has only just stopped
  * must not pass for healthy, nor a rank that has only just begun to wait for the cause, so a wait
  * that was there at the first look is seen out. */
-static nanos time_to_settle(const verdict *found, nanos elapsed, bool is_first)
+static nanos time_to_settle(const verdict *found, nanos elapsed, int looks)
 {
-    /* A rank that leaves, or opens its door, between two questions. */
-    if (is_first && (found->kind == CAUSE_GONE || (found->kind == CAUSE_CREATE && !found->path)))
+    /* A rank that leaves, shrinks or opens its door between two questions, or during one. */
+    bool is_first = looks == 1;
+    bool is_absent = found->kind == CAUSE_GONE || found->kind == CAUSE_NO_REPLY;
+    if ((is_absent && looks < LOOKS_FOR_THE_ABSENT) ||
+        (is_first && found->kind == CAUSE_CREATE && !found->path))
         return FIRST_PAUSE;
     bool is_well = found->kind == CAUSE_NONE || found->kind == CAUSE_RAIL;
     nanos pause = NANOS_NEVER;
@@ -114,11 +118,12 @@ static belay_status look_until_settled(belay_snapshot *self, const belay_snapsho
     nanos patience = opts->stuck_after_ms ? call_duration(opts->stuck_after_ms) : DEFAULT_PATIENCE;
     nanos start = clock_raw();
     nanos first_ended = 0;
-    for (nanos began = start;; began = clock_raw()) {
+    for (int looks = 1;; looks++) {
+        nanos began = clock_raw();
         belay_status status = look(self, opts, patience, start + WHOLE_TIME);
         if (status != BELAY_OK || (opts->flags & BELAY_SNAPSHOT_HISTORY))
             return status;
-        nanos pause = time_to_settle(&self->found, began - first_ended, !first_ended);
+        nanos pause = time_to_settle(&self->found, began - first_ended, looks);
         nanos now = clock_raw();
         nanos latest = start + LAST_LOOK;
         if (!pause || now >= latest)

@@ -82,6 +82,9 @@ static bool seat_reporters(job *self, const report_pile *pile)
             process->reports = from;
         }
         process->report_count++;
+        for (size_t k = 0; k < from->event_count; k++)
+            if (from->events[k].kind == EVENT_DESTROYED)
+                process->called_at = nanos_max(process->called_at, from->events[k].at);
         bool is_outdated = from->source == SOURCE_CARD && process->reports->source != SOURCE_CARD;
         for (size_t k = 0; k < from->comm_count && !is_outdated; k++)
             if (!seat_reporter(self, process, from, &from->comms[k]))
@@ -125,7 +128,10 @@ static bool seat_the_rest(job *self, job_comm *comm, const report_pile *pile)
         if (seat->presence == PRESENCE_UNKNOWN && seat->process)
             seat->presence =
                 presence_at(pile, seat->report ? &seat->report->is.door : &members[rank].door);
-        if (!seat_is_heard(seat) && (comm->left & rank_bit(rank)))
+        /* An answer covers all the communicators of a process: it has just destroyed this one. */
+        bool has_answered = seat_is_silent(seat) && seat->process && seat->process->reports &&
+                            seat->process->reports->source == SOURCE_ANSWER;
+        if (!seat_is_heard(seat) && (has_answered || (comm->left & rank_bit(rank))))
             seat->presence = PRESENCE_LEFT;
     }
     return true;

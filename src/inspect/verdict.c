@@ -300,7 +300,8 @@ static bool find_cause(const job *whole, verdict *found)
         return blame_waits(whole, found, decision);
     if (blame_failure(whole, found) || blame_silence(whole, found))
         return true;
-    if (found->waits.count && found->waits.waits->is_stuck)
+    /* However patient the caller, a job that has no communicator yet is not healthy. */
+    if (found->waits.count && (found->waits.waits->is_stuck || !whole->widest->is_ready))
         return blame_waits(whole, found, found->waits.waits);
     if (!blame_setting_up(whole, found) && !blame_rail(found))
         say_healthy(whole, found);

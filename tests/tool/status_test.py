@@ -45,6 +45,16 @@ class Verdicts(PuppetTest):
         idle = r"\Ahealthy: .*; the last call of any rank was [\d.]+ m?s ago\n"
         self.assertRegex(self.status(0, "--stuck-after", "1ms"), idle)
 
+    def test_a_communicator_that_is_gone_was_still_a_call(self) -> None:
+        ranks = self.job(2)
+        self.do(ranks, "create 1", "wait")
+        time.sleep(0.5)
+        began = time.monotonic()
+        self.do(ranks, "destroy 1", "wait")
+        self.do(ranks[:1], "allreduce 0")
+        idle = self.expect_cause("not_posted", 1)["cause"]["last_call_seconds"]
+        self.assertLess(idle, time.monotonic() - began)
+
     def test_one_of_64_ranks_has_not_posted(self) -> None:
         ranks = self.job(64, BELAY_NAME="dp", BELAY_HOST="node5")
         self.do(ranks, "loop 0 2 0")
@@ -132,6 +142,7 @@ class Verdicts(PuppetTest):
         self.do(ranks[1:2], "create 0")
         self.wait_until(lambda: self.ask().returncode == 1)
         self.expect_cause("create", 0)
+        self.assertEqual(self.report(1, "--stuck-after", "10m")["state"], "starting")
         self.do([ranks[0], ranks[3]], "create 0")
         self.wait_until(lambda: self.report(1)["waiting"][0]["for"] == [2])
         self.assertEqual(self.expect_cause("create", 2)["waiting"][0]["ranks"], [0, 1, 3])

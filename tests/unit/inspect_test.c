@@ -18,6 +18,7 @@ typedef struct sketch {
     nanos late_by;
     nanos quiet_for;
     const wait_record *wait;
+    uint64_t comms_later; /* it has destroyed that one, and made another */
 } sketch;
 
 static void draw(report_draft *draft, sketch who)
@@ -28,7 +29,7 @@ static void draw(report_draft *draft, sketch who)
                                                 .written_at = now,
                                                 .wall_time = WALL + who.wall_ahead,
                                                 .pid = 100 + who.rank}));
-    comm_record comm = {.id = 7,
+    comm_record comm = {.id = 7 + who.comms_later,
                         .posted = COLLECTIVES + (who.wait != NULL),
                         .ready_at = 1,
                         .quiet_for = who.quiet_for,
@@ -136,6 +137,18 @@ TEST(a_rank_that_cannot_be_asked_is_not_said_to_be_silent)
     report_pile pile = {0};
     add(&pile, (sketch){.wait = &running});
     expect_said(&pile, "\"cause\":{\"rank\":1,\"kind\":\"not_asked\"");
+}
+
+TEST(a_process_that_answers_is_not_missed_where_it_has_just_destroyed)
+{
+    for (int is_refused = 0; is_refused < 2; is_refused++) {
+        report_pile pile = {0};
+        add(&pile, (sketch){0});
+        add(&pile, (sketch){.rank = 1, .comms_later = 1});
+        *(is_refused ? &pile.closed_doors : &pile.mute_doors) = calloc(1, sizeof(board_address));
+        *(is_refused ? &pile.closed_count : &pile.mute_count) = 1;
+        expect_said(&pile, "healthy: 2 ranks");
+    }
 }
 
 TEST(a_report_that_is_cut_anywhere_keeps_what_came_before)
