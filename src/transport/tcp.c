@@ -158,6 +158,11 @@ static bool check_strands(tcp_wire *tcp)
     bool have_ended = true;
     for (int i = 0; i < TCP_STRANDS_MAX; i++) {
         strand *each = tcp->strands[i];
+        /* The peer has turned it down. */
+        if (each && strand_is_closed(each) && !strand_is_joined(each)) {
+            strand_free(each);
+            each = tcp->strands[i] = NULL;
+        }
         int error = each ? strand_error(each) : 0;
         if (error && strand_is_joined(each))
             note_error(tcp, error);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -192,6 +193,14 @@ static void run(void *arg)
 
 /* ---- The wire's side ---- */
 
+/* A job can do without strands, but not without links or its own files. Linux gives out the lowest
+ * free number, so this leaves those at least half of the process's descriptors. */
+static bool is_spare(int fd)
+{
+    struct rlimit limit;
+    return fd >= 0 && getrlimit(RLIMIT_NOFILE, &limit) == 0 && (rlim_t)fd < limit.rlim_cur / 2;
+}
+
 strand *strand_open(engine *waker, const wire_memory *memory, int fd)
 {
     strand *self = malloc(sizeof *self);
@@ -201,7 +210,7 @@ strand *strand_open(engine *waker, const wire_memory *memory, int fd)
     }
     *self =
         (strand){.engine = waker, .memory = *memory, .fd = fd, .bell = fd_new_bell(), .queued = 1};
-    if (self->bell >= 0 && thread_start("belay-tcp", run, self))
+    if (is_spare(fd) && is_spare(self->bell) && thread_start("belay-tcp", run, self))
         return self;
     strand_free(self);
     return NULL;

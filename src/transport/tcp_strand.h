@@ -10,7 +10,7 @@
 
 typedef struct strand strand;
 
-/* Takes fd, also on failure. NULL if there is no memory, descriptor or thread for it. */
+/* Takes fd, also on failure. NULL if there is no memory, thread or spare descriptor for it. */
 strand *strand_open(engine *waker, const wire_memory *memory, int fd);
 
 /* Has the peer shown that it reads this strand? Until then, its end is no loss. */

@@ -216,3 +216,49 @@ TEST(a_want_of_descriptors_fails_create_and_not_the_process)
     }
     expect(spare > 1);
 }
+
+/* ---- TCP threads, which a job can do without ---- */
+
+/* Just enough for eight threads. */
+#define SPARE_DESCRIPTORS 16
+
+static void expect_send(job_rank *self, int from, size_t count)
+{
+    trial t = trial_of(
+        self->rank, self->size,
+        (operation){.kind = DO_SEND, .what = {BELAY_F32, BELAY_SUM, count, 1}, .root = from},
+        (placement){0});
+    trial_post(&t, self->comm, NULL);
+    trial_finish(&t);
+    rank_meet(self);
+}
+
+static void limit_descriptors(void)
+{
+    int held[SPARE_DESCRIPTORS];
+    for (int i = 0; i < SPARE_DESCRIPTORS; i++)
+        expect((held[i] = dup(STDERR_FILENO)) >= 0);
+    struct rlimit limit;
+    expect(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+    limit.rlim_cur = (rlim_t)held[SPARE_DESCRIPTORS - 1] + 1;
+    expect(setrlimit(RLIMIT_NOFILE, &limit) == 0);
+    for (int i = 0; i < SPARE_DESCRIPTORS; i++)
+        close(held[i]);
+}
+
+static void reach_a_new_peer_after_large_sends(job_rank *self)
+{
+    expect_send(self, 0, 1);
+    if (self->rank == 0)
+        limit_descriptors();
+    for (int round = 0; round < 20; round++)
+        expect_send(self, 0, MiB / 2);
+    expect_send(self, 2, 1);
+}
+
+TEST(tcp_threads_leave_the_last_descriptors_to_the_links)
+{
+    job_run(&(job_plan){.hosts = "abc",
+                        .options = "tcp_threads=8 rails=lo",
+                        .run = reach_a_new_peer_after_large_sends});
+}

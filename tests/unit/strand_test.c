@@ -1,6 +1,7 @@
 /* TCP wires with strands. Where the test plays a strand's other end itself, a socket pair lets it
  * choose what passes and when. */
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -212,6 +213,12 @@ TEST(a_strand_that_the_peer_turns_down_costs_nothing)
     for (int number = 0; number < FRAMES; number++) {
         expect(send_numbered(number, LARGE));
         expect_numbered(number, LARGE);
+    }
+    /* Nor do its descriptors stay open for as long as the wire. */
+    frame_header none;
+    while (fcntl(fds[0], F_GETFD) >= 0) {
+        expect_equal(tcp_transport.receive(ends[0], &none), WIRE_IDLE);
+        pause_briefly();
     }
     close_ends();
 }
