@@ -193,6 +193,8 @@ static void run(void *arg)
 
 /* ---- The wire's side ---- */
 
+static atomic_int strands_in_process;
+
 /* A job can do without strands, but not without links or its own files. Linux gives out the lowest
  * free number, so this leaves those at least half of the process's descriptors. */
 static bool is_spare(int fd)
@@ -210,7 +212,8 @@ strand *strand_open(engine *waker, const wire_memory *memory, int fd)
     }
     *self =
         (strand){.engine = waker, .memory = *memory, .fd = fd, .bell = fd_new_bell(), .queued = 1};
-    if (is_spare(fd) && is_spare(self->bell) && thread_start("belay-tcp", run, self))
+    bool has_room = atomic_fetch_add(&strands_in_process, 1) < PROCESS_STRANDS_MAX;
+    if (has_room && is_spare(fd) && is_spare(self->bell) && thread_start("belay-tcp", run, self))
         return self;
     strand_free(self);
     return NULL;
@@ -285,6 +288,7 @@ bool strand_is_closed(const strand *self)
 
 void strand_free(strand *self)
 {
+    atomic_fetch_sub(&strands_in_process, 1);
     fd_close(&self->fd);
     fd_close(&self->bell);
     free(self);

@@ -8,9 +8,13 @@
 
 #include "transport/tcp_stream.h"
 
+/* Each rail to each peer of each communicator may ask for some, so an alltoall for thousands. */
+#define PROCESS_STRANDS_MAX 128
+
 typedef struct strand strand;
 
-/* Takes fd, also on failure. NULL if there is no memory, thread or spare descriptor for it. */
+/* Takes fd, also on failure. NULL if the process has the most, or if there is no memory, thread or
+ * spare descriptor for it. */
 strand *strand_open(engine *waker, const wire_memory *memory, int fd);
 
 /* Has the peer shown that it reads this strand? Until then, its end is no loss. */

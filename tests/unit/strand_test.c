@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "harness/check.h"
-#include "transport/tcp_stream.h"
+#include "transport/tcp_strand.h"
 
 #define LARGE 100032
 #define FRAMES 40
@@ -219,6 +219,41 @@ TEST(a_strand_that_the_peer_turns_down_costs_nothing)
     while (fcntl(fds[0], F_GETFD) >= 0) {
         expect_equal(tcp_transport.receive(ends[0], &none), WIRE_IDLE);
         pause_briefly();
+    }
+    close_ends();
+}
+
+static strand *open_unanswered(int *far_end)
+{
+    int fds[2];
+    make_pair(fds);
+    *far_end = fds[1];
+    return strand_open(&driver, &(wire_memory){0}, fds[0]);
+}
+
+static void end_strand(strand *each, int far_end)
+{
+    strand_close(each);
+    while (!strand_is_closed(each))
+        pause_briefly();
+    strand_free(each);
+    close(far_end);
+}
+
+TEST(a_process_has_only_so_many_strands_at_a_time)
+{
+    strand *all[PROCESS_STRANDS_MAX];
+    int far_ends[PROCESS_STRANDS_MAX];
+    open_ends();
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < PROCESS_STRANDS_MAX; i++)
+            expect((all[i] = open_unanswered(&far_ends[i])));
+        int refused;
+        expect(!open_unanswered(&refused));
+        expect_equal(read(refused, &(char){0}, 1), 0);
+        close(refused);
+        for (int i = 0; i < PROCESS_STRANDS_MAX; i++)
+            end_strand(all[i], far_ends[i]);
     }
     close_ends();
 }
