@@ -22,6 +22,7 @@ typedef struct conductor {
     rehearsal_outcome outcome;
     double give_up;
     uint64_t started;
+    double started_at[SABOTEUR_RANKS_MAX]; /* 0 but for a replacement */
     uint64_t killed;
     bool has_any_ended;
     bool has_ended;
@@ -58,9 +59,10 @@ static void note_end(conductor *self, int rank, int status)
     self->killed &= ~bit;
     if (status == 0) {
         self->outcome.succeeded |= bit;
-    } else if (!was_killed && !(self->outcome.failed & bit)) {
+    } else if (!was_killed) {
         self->outcome.failed |= bit;
         self->outcome.wait_statuses[rank] = status;
+        self->outcome.started_at[rank] = self->started_at[rank];
     }
 }
 
@@ -73,6 +75,7 @@ static void read_news(conductor *self)
             note_end(self, news.rank, news.wait_status);
         } else {
             self->hands.groups[news.rank] = news.pid;
+            self->started_at[news.rank] = self->started >> news.rank & 1 ? seconds_now() : 0;
             self->started |= UINT64_C(1) << news.rank;
         }
     }

@@ -84,10 +84,12 @@ static bool has_won(int ranks, uint64_t side, uint64_t lost, uint64_t failed)
     return votes + __builtin_popcountll(lost) >= ranks && !(failed & side);
 }
 
-/* The ranks that a fault put out of the job. A split may cost either side. */
-static uint64_t find_casualties(const timeline *history, uint64_t failed)
+/* The ranks whose failure is that of a process which a fault put out of the job. A split may cost
+ * either side. */
+static uint64_t find_excused(const timeline *history, const rehearsal_outcome *outcome)
 {
     const layout *shape = &history->shape;
+    uint64_t excused = 0;
     uint64_t casualties = 0;
     uint64_t killed = 0;
     for (int i = 0; i < history->count; i++) {
@@ -100,10 +102,15 @@ static uint64_t find_casualties(const timeline *history, uint64_t failed)
         bool holds_together =
             blow->kind == FAULT_PARTITION ||
             (blow->kind != FAULT_STOP && side == layout_ranks_on(shape, 1U << first_host));
-        bool goes_on = holds_together && has_won(shape->ranks, side, casualties | killed, failed);
-        casualties |= goes_on ? layout_ranks_on(shape, ~0U) & ~side : side;
+        bool goes_on =
+            holds_together && has_won(shape->ranks, side, casualties | killed, outcome->failed);
+        uint64_t losers = goes_on ? layout_ranks_on(shape, ~0U) & ~side : side;
+        casualties |= losers;
+        for (int rank = 0; rank < shape->ranks; rank++)
+            if (timeline_reaches(history, &history->entries[i], outcome->started_at[rank]))
+                excused |= losers & UINT64_C(1) << rank;
     }
-    return casualties;
+    return excused;
 }
 
 static void print_failure(const rehearsal_outcome *outcome, uint64_t failed)
@@ -127,7 +134,7 @@ static bool print_verdict(const timeline *history, const rehearsal_outcome *outc
 {
     uint64_t failed = outcome->failed;
     if (!outcome->is_mpirun)
-        failed &= ~find_casualties(history, failed);
+        failed &= ~find_excused(history, outcome);
     bool has_survived = !outcome->timed_out && !failed && outcome->succeeded;
     printf("Verdict: %s: ", has_survived ? "survived" : "failed");
     if (outcome->timed_out)

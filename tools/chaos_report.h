@@ -12,7 +12,8 @@ typedef struct rehearsal_outcome {
     /* Bits by rank. A rank that was started again can be in both. */
     uint64_t succeeded;
     uint64_t failed;                       /* other than by a kill of the rehearsal's */
-    int wait_statuses[SABOTEUR_RANKS_MAX]; /* of the first such failure */
+    int wait_statuses[SABOTEUR_RANKS_MAX]; /* of the last such failure */
+    double started_at[SABOTEUR_RANKS_MAX]; /* of its process, if that was a replacement */
 } rehearsal_outcome;
 
 /* True if the program survived. */

@@ -138,6 +138,17 @@ static uint64_t still_cut_off(const timeline *self, const timeline_entry *entry,
     return ranks;
 }
 
+bool timeline_reaches(const timeline *self, const timeline_entry *entry, double started)
+{
+    if (entry->struck >= started)
+        return true;
+    uint64_t ranks = entry->blow.kind == FAULT_STOP ? 0 : entry->cuts_off;
+    for (const timeline_entry *later = entry + 1;
+         later < self->entries + self->count && later->struck <= started; later++)
+        ranks &= ~freed_by(self, entry, &later->blow);
+    return ranks;
+}
+
 static void cut_out_the_absent(timeline *self, double time)
 {
     for (timeline_entry *entry = NULL; (entry = earlier(self, entry, time));)

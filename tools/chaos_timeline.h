@@ -46,5 +46,7 @@ typedef struct timeline {
 } timeline;
 
 timeline_entry *timeline_add_fault(timeline *self, const fault *blow, double now);
+/* Can the fault have touched a process that started then? */
+bool timeline_reaches(const timeline *self, const timeline_entry *entry, double started);
 /* A line without its end. One that makes no sense is ignored. */
 void timeline_read(timeline *self, char *line);

@@ -205,6 +205,30 @@ class Rehearsals(ToolTest):
                 job = self.chaos(flags, "sh", "-c", script, BELAY_PEER_TIMEOUT="1s")
                 self.assertIn("failed: rank 0 exited with status 1", self.expect(1, job).stdout)
 
+    def test_a_fault_excuses_only_the_processes_that_it_reached(self) -> None:
+        # The replacement exits with 7, and then lets the others go.
+        marker = self.folder / "replaced"
+        script = f"""if [ "$BELAY_JOIN" ]; then touch '{marker}'; exit 7; fi
+            if [ $BELAY_RANK = 2 ]; then '{STEADY}' 2 shrink; until [ -e "$GO" ]; do sleep .05; done
+                exit 1
+            fi
+            '{STEADY}' 2 shrink && until [ -e '{marker}' ]; do sleep .05; done; sleep .5"""
+        for index, (fault, last, verdict) in enumerate(
+            [
+                ("stop:2:2s", "restore", "failed: rank 2 exited with status 7"),
+                ("partition:host1:2s", "restore", "failed: rank 2 exited with status 7"),
+                ("partition:host1", "partition", "survived"),
+            ]
+        ):
+            with self.subTest(fault):
+                marker.unlink(missing_ok=True)
+                go = self.folder / f"go{index}"
+                flags = f"-n 3 --max-respawns 1 --from-first-op --at .1s:{fault}"
+                job = self.chaos(flags, "sh", "-c", script, BELAY_PEER_TIMEOUT="1s", GO=go)
+                self.wait_for_fault(job, last)
+                go.touch()
+                self.assertIn(f"Verdict: {verdict}", job.finish().stdout)
+
     def test_a_killed_rank_is_replaced_on_its_host(self) -> None:
         flags = "-n 3 --respawn --from-first-op --at 50ms:kill:0"
         report = self.expect(0, self.chaos(flags, TRAIN, 250, 5)).stdout
