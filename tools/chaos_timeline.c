@@ -132,21 +132,16 @@ static uint64_t freed_by(const timeline *self, const timeline_entry *entry, cons
 static uint64_t still_cut_off(const timeline *self, const timeline_entry *entry, double time)
 {
     uint64_t ranks = entry->cuts_off;
-    for (const timeline_entry *later = NULL;
-         ranks && (later = earlier(self, later, time)) != entry;)
+    for (const timeline_entry *later = entry + 1;
+         ranks && later < self->entries + self->count && later->struck <= time; later++)
         ranks &= ~freed_by(self, entry, &later->blow);
     return ranks;
 }
 
 bool timeline_reaches(const timeline *self, const timeline_entry *entry, double started)
 {
-    if (entry->struck >= started)
-        return true;
-    uint64_t ranks = entry->blow.kind == FAULT_STOP ? 0 : entry->cuts_off;
-    for (const timeline_entry *later = entry + 1;
-         later < self->entries + self->count && later->struck <= started; later++)
-        ranks &= ~freed_by(self, entry, &later->blow);
-    return ranks;
+    return entry->struck >= started ||
+           (entry->blow.kind != FAULT_STOP && still_cut_off(self, entry, started));
 }
 
 static void cut_out_the_absent(timeline *self, double time)
