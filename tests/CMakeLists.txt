@@ -102,3 +102,9 @@ include(fault_inject/network.cmake OPTIONAL)
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/tool/CMakeLists.txt)
   add_subdirectory(tool)
 endif()
+
+# TSan leaves out tests that spend their time on results, and use threads only as others do.
+set_property(TEST api.results APPEND PROPERTY LABELS arithmetic)
+# The longest start first, also where CTest knows no times yet.
+set_tests_properties(fault_inject.operations fault_inject.peers fault_inject.shortage PROPERTIES
+                     COST 60)

@@ -17,7 +17,8 @@ endfunction()
 network_program(fault_inject_network medium_tcp.c tcp_cases.c return_cases.c patience_cases.c
                 heartbeat_cases.c discovery_cases.c strand_cases.c)
 add_test(NAME fault_inject.network COMMAND fault_inject_network)
-set_tests_properties(fault_inject.network PROPERTIES SKIP_RETURN_CODE 77 LABELS fault_inject)
+set_tests_properties(fault_inject.network PROPERTIES SKIP_RETURN_CODE 77 LABELS fault_inject
+                     COST 90)
 
 if(BELAY_HAS_CUDA)
   network_program(gpu_network medium_gpu.c tcp_cases.c strand_cases.c)

@@ -36,6 +36,8 @@ foreach(name ${scripts})
   set_tests_properties(tool.${name} PROPERTIES SKIP_RETURN_CODE 77 LABELS tool)
 endforeach()
 set_tests_properties(tool.perf tool.examples PROPERTIES RESOURCE_LOCK gpu)
+set_property(TEST tool.perf APPEND PROPERTY LABELS arithmetic)
+set_tests_properties(tool.chaos PROPERTIES COST 90)
 if(TEST tool.manual AND BELAY_HAS_CUDA)
   set_tests_properties(tool.manual PROPERTIES RESOURCE_LOCK gpu
                        ENVIRONMENT TEST_NVCC=${CUDAToolkit_NVCC_EXECUTABLE})
