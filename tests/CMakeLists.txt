@@ -87,7 +87,10 @@ foreach(name malloc calloc realloc aligned_alloc strdup mmap ftruncate memfd_cre
 endforeach()
 
 if(BELAY_HAS_CUDA)
-  belay_test_folder(gpu LIBRARIES belay_scenarios belay EXCEPT "nccl|device_header|pinned|stack")
+  belay_test_folder(gpu LIBRARIES belay_scenarios belay
+                    EXCEPT "nccl|device_header|pinned|stack|wrap")
+  belay_test_program(gpu gpu/wrap_test.c belay_harness belay_internals)
+  target_link_options(gpu_wrap PRIVATE LINKER:--wrap=kernel_set_launch)
   belay_test_program(gpu gpu/pinned_test.c belay_harness belay_internals)
   belay_test_program(gpu gpu/stack_test.c belay_check belay_internals)
   include(gpu/device_header.cmake)

@@ -6,6 +6,7 @@
 #include "gpu/device_window.h"
 #include "util/dtype.h"
 #include "util/refusal.h"
+#include "util/sizes.h"
 
 static_assert(sizeof(op_extent) == sizeof(segment_extent), "extents are copied as they are");
 
@@ -225,19 +226,23 @@ static int channel_of(const posted_op *op)
     return TRANSFER_CHANNEL(op->signature.root, op->signature.kind == OP_SEND);
 }
 
-static void add_transfer(launch_header *header, channel_work *channel, const posted_op *op)
+/* Gives its length. */
+static uint64_t add_transfer(launch_header *header, channel_work *channel, const posted_op *op)
 {
     const mailbox_map *map = &header->mailboxes;
     bool is_proxied = map->proxied >> channel->peer & 1;
     const mailbox_shape *shape = &(is_proxied ? map->proxy : map->direct)[MAILBOX_TRANSFER];
     uint64_t bytes = op->signature.count * dtype_bytes(op->signature.dtype);
     uint32_t piece = geometry_transfer_piece(shape, is_proxied, bytes);
+    bool is_short = has_envelopes(map, channel->peer) &&
+                    bytes <= (uint64_t)map->envelopes.packets * PAYLOAD_BYTES;
 
     transfer_work *transfers = arguments_at(header, channel->transfers);
     transfers[channel->transfer_count++] =
-        (transfer_work){channel->is_send ? (char *)op->send : op->recv, bytes, piece};
-    while (channel->lanes < shape->lanes && (uint64_t)channel->lanes * piece < bytes)
+        (transfer_work){channel->is_send ? (char *)op->send : op->recv, bytes, piece, is_short};
+    while (!is_short && channel->lanes < shape->lanes && (uint64_t)channel->lanes * piece < bytes)
         channel->lanes++;
+    return bytes;
 }
 
 /* Gives each channel at least one lane, and returns how many they have together. */
@@ -255,6 +260,18 @@ static uint32_t share_lanes(channel_work *channels, size_t count, uint32_t avail
     }
 }
 
+/* Is the launch one for the kernel of short transfers? */
+static bool has_short_transfers_only(const launch_header *header)
+{
+    const channel_work *channels = arguments_at(header, header->channels);
+    for (size_t i = 0; i < header->channel_count; i++) {
+        const transfer_work *transfer = arguments_at(header, channels[i].transfers);
+        if (channels[i].transfer_count > 1 || !transfer->is_short)
+            return false;
+    }
+    return !header->collective_count && header->channel_count <= SHORT_TRANSFERS_MAX;
+}
+
 static grid add_channels(writer *out, const posted_op *const *ops, size_t count)
 {
     launch_header *header = out->header;
@@ -267,6 +284,7 @@ static grid add_channels(writer *out, const posted_op *const *ops, size_t count)
     channel_work *channels = arguments_at(header, header->channels);
     channel_work *by_number[CHANNELS_MAX] = {0};
     channel_work *next = channels;
+    uint64_t longest = 0;
     for (size_t i = 0; i < count && !out->is_full; i++) {
         if (!signature_is_transfer(&ops[i]->signature))
             continue;
@@ -280,12 +298,16 @@ static grid add_channels(writer *out, const posted_op *const *ops, size_t count)
                 .transfers = append(out, NULL, transfers[number] * sizeof(transfer_work))};
         }
         if (!out->is_full)
-            add_transfer(header, by_number[number], ops[i]);
+            longest = larger(longest, add_transfer(header, by_number[number], ops[i]));
     }
     if (out->is_full)
         return (grid){0};
 
     const geometry *geometry = &out->planner->geometry;
+    header->has_short_transfers_only = has_short_transfers_only(header);
+    if (header->has_short_transfers_only)
+        return geometry_short_transfer_grid(geometry, header->channel_count, longest);
+
     uint32_t lanes =
         share_lanes(channels, header->channel_count, geometry->blocks * LANES_PER_BLOCK);
     /* Small transfers end sooner in one block, which has no others to wait for. */
@@ -317,7 +339,8 @@ belay_status arguments_for_kernel(planner *planner, const posted_op *const *ops,
         widen(shape, for_channels);
     }
     /* Lanes are whole, and together have the threads of a group's packets. */
-    if (count > 1)
-        shape->threads = (shape->threads + LANE_THREADS - 1) / LANE_THREADS * LANE_THREADS;
+    if (count > 1 && !header->has_short_transfers_only)
+        shape->threads =
+            (uint32_t)smaller(round_up(shape->threads, LANE_THREADS), BLOCK_THREADS_MAX);
     return status == BELAY_OK ? check_room(&out) : status;
 }

@@ -30,6 +30,10 @@
 /* An allreduce that would send more than this in one round takes two. */
 #define ONE_ROUND_BUDGET (512 * KIB)
 #define TILES_PER_BLOCK 4
+/* In a short launch that is too large for one block. */
+#define SHORT_BLOCK_THREADS 256
+/* Behind an envelope. In a group, one lane may have to move them all, at 10 KiB a microsecond. */
+#define ENVELOPE_PACKETS ((size_t)2048)
 /* Flat collectives take over once the largest buffer has this much. */
 #define FLAT_FROM_BYTES (4 * MIB)
 
@@ -102,6 +106,11 @@ geometry geometry_make(int size, uint32_t blocks, bool has_copy_engine)
     map->direct[MAILBOX_TRANSFER] = shape_of(lanes, SLOT_BYTES, at);
     at += ranks * map->direct[MAILBOX_TRANSFER].bytes;
 
+    size_t box =
+        round_up(RECEIPT_BYTES + RING_SLOTS * (1 + ENVELOPE_PACKETS) * PACKET_BYTES, RECEIPT_BYTES);
+    map->envelopes = (envelope_shape){ENVELOPE_PACKETS, (uint32_t)box, (uint32_t)at};
+    at += ranks * box;
+
     map->scratch_offset = (uint32_t)at;
     map->scratch_bytes = (uint32_t)power_of_two_within(SCRATCH_BYTES / blocks / LANES_PER_BLOCK);
     at += SCRATCH_BYTES;
@@ -133,6 +142,12 @@ void geometry_add_proxy(geometry *geometry, size_t chunk_max)
     geometry->copy_slot_bytes = 0;
 }
 
+void geometry_forbid_packets(geometry *geometry)
+{
+    geometry->splits_packets = true;
+    geometry->mailboxes.envelopes.packets = 0;
+}
+
 /* ---- Packets ---- */
 
 typedef enum party {
@@ -158,6 +173,28 @@ static const struct direct_form {
     [OP_ALLTOALL] = {PACKETS_COPY, EVERYONE, EVERYONE, true, true},
 };
 
+static bool is_tuned(const op_signature *signature)
+{
+#define TUNED(name, type, op) || (signature->dtype == (type) && signature->redop == (op))
+    return false TUNED_REDUCTIONS(TUNED);
+#undef TUNED
+}
+
+static size_t short_items(int ranks, size_t segment_bytes)
+{
+    return divide_up(segment_bytes, PAYLOAD_BYTES) << short_shift(ranks);
+}
+
+/* Tiles are faster once a thread would have several packets. */
+static bool is_short(const geometry *geometry, const op_signature *signature, packet_mode mode,
+                     size_t segment_bytes)
+{
+    return geometry->size <= SHORT_RANKS_MAX &&
+           (mode == PACKETS_COPY || (mode == PACKETS_REDUCE && is_tuned(signature))) &&
+           short_items(geometry->size, segment_bytes) <=
+               (size_t)geometry->blocks * SHORT_THREADS_MAX;
+}
+
 packet_plan geometry_plan_packets(const geometry *geometry, int rank, const op_signature *signature)
 {
     struct direct_form form = direct_forms[signature->kind];
@@ -179,6 +216,7 @@ packet_plan geometry_plan_packets(const geometry *geometry, int rank, const op_s
     bool receives = form.receivers == EVERYONE || rank == root;
     return (packet_plan){
         .mode = form.mode,
+        .is_short = is_short(geometry, signature, form.mode, bytes),
         .segment_bytes = (uint32_t)bytes,
         .total_bytes = (uint32_t)total,
         .send_stride = form.sends_segments ? (uint32_t)bytes : 0,
@@ -190,8 +228,31 @@ packet_plan geometry_plan_packets(const geometry *geometry, int rank, const op_s
     };
 }
 
+/* For that many operations side by side. Each has a warp more than its items take, if there is
+ * room, for the signatures or the envelope. */
+static grid short_grid(size_t operations, size_t items, size_t most_blocks)
+{
+    size_t warps = divide_up(items, WARP_THREADS) + 1;
+    size_t threads = operations * warps * WARP_THREADS;
+    size_t blocks = threads <= SHORT_THREADS_MAX
+                        ? 1
+                        : smaller(divide_up(threads, SHORT_BLOCK_THREADS), most_blocks);
+    warps = smaller(divide_up(warps, blocks), SHORT_THREADS_MAX / WARP_THREADS / operations);
+    return (grid){(uint32_t)blocks, (uint32_t)(operations * warps * WARP_THREADS)};
+}
+
+grid geometry_short_transfer_grid(const geometry *geometry, size_t count, uint64_t longest)
+{
+    /* No more than in lanes: a receive may wait for long, and keeps others off its SMs. */
+    size_t blocks = clamp(count * divide_up(longest, PIECE_MIN), 1, geometry->blocks);
+    return short_grid(count, divide_up(longest, PAYLOAD_BYTES), blocks);
+}
+
 grid geometry_packet_grid(const geometry *geometry, const packet_plan *plan)
 {
+    if (plan->is_short)
+        return short_grid(1, short_items(geometry->size, plan->segment_bytes), geometry->blocks);
+
     size_t segments = plan->send_stride || plan->recv_stride ? (size_t)geometry->size : 1;
     size_t tiles = segments * divide_up(plan->segment_bytes, TILE_BYTES);
     size_t blocks = clamp(divide_up(tiles, TILES_PER_BLOCK), 1, geometry->blocks);
@@ -208,13 +269,6 @@ static uint32_t cut(size_t bytes, size_t lanes, size_t least, size_t most)
     size_t piece = larger(round_up(divide_up(bytes, lanes), WARP_BYTES), least);
     piece = smaller(piece, round_up(larger(bytes, 1), VECTOR));
     return (uint32_t)smaller(piece, most / VECTOR * VECTOR);
-}
-
-static bool is_tuned(const op_signature *signature)
-{
-#define TUNED(name, type, op) || (signature->dtype == (type) && signature->redop == (op))
-    return false TUNED_REDUCTIONS(TUNED);
-#undef TUNED
 }
 
 bool geometry_plan_flat(const geometry *geometry, collective_work *work)

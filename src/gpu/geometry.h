@@ -25,6 +25,8 @@ typedef struct geometry {
 geometry geometry_make(int size, uint32_t blocks, bool has_copy_engine);
 /* It keeps the staging memory's size. chunk_max is the most that the links carry at once. */
 void geometry_add_proxy(geometry *geometry, size_t chunk_max);
+/* For GPUs whose link might tear them. */
+void geometry_forbid_packets(geometry *geometry);
 
 typedef struct grid {
     uint32_t blocks;
@@ -38,6 +40,7 @@ bool geometry_plan_flat(const geometry *geometry, collective_work *work);
 packet_plan geometry_plan_packets(const geometry *geometry, int rank,
                                   const op_signature *signature);
 grid geometry_packet_grid(const geometry *geometry, const packet_plan *plan);
+grid geometry_short_transfer_grid(const geometry *geometry, size_t count, uint64_t longest);
 
 /* Sets piece_bytes and lanes, given segment_bytes and extents. */
 void geometry_cut_for_lanes(const geometry *geometry, const schedule *steps, collective_work *work);

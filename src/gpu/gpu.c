@@ -290,7 +290,8 @@ belay_status gpu_attach(gpu *gpu, const uint64_t *words, ledger *ledger, links *
     uint64_t proxied = 0;
     for (int peer = 0; peer < roster->size; peer++) {
         proxied |= (uint64_t)(planner->islands[peer] != planner->islands[roster->rank]) << peer;
-        planner->geometry.splits_packets |= (words[peer] & WORD_SPLITS_PACKETS) != 0;
+        if (words[peer] & WORD_SPLITS_PACKETS)
+            geometry_forbid_packets(&planner->geometry);
     }
 
     belay_status status = device_enter(gpu->device);

@@ -1,5 +1,6 @@
 #include "gpu/kernel_set.h"
 
+#include "gpu/arguments.h"
 #include "util/list.h"
 
 /* The build compiles each .cu file of src/kernels into an image in this file. */
@@ -10,6 +11,7 @@
 
 IMAGE(kernels);
 IMAGE(flat);
+IMAGE(short);
 IMAGE(one_sided);
 
 typedef struct named_kernel {
@@ -49,10 +51,10 @@ CUresult kernel_set_load(kernel_set *kernels, int compute_major)
     const named_kernel entries[] = {{"general", &kernels->general},
                                     {"channels", &kernels->channels},
                                     {"finish", &kernels->finish},
-                                    {"packets_copy", &kernels->copying.packets},
+                                    {"tiles_copy", &kernels->copying.tiles},
                                     {"lanes_copy", &kernels->copying.lanes},
 #define TUNED(name, dtype, redop)                                                                  \
-    {"packets_" #name, &kernels->reducing[dtype][redop].packets},                                  \
+    {"tiles_" #name, &kernels->reducing[dtype][redop].tiles},                                      \
         {"lanes_" #name, &kernels->reducing[dtype][redop].lanes},
                                     TUNED_REDUCTIONS(TUNED)
 #undef TUNED
@@ -64,10 +66,19 @@ CUresult kernel_set_load(kernel_set *kernels, int compute_major)
 #undef TUNED
     };
 
+    const named_kernel shortest[] = {{"short_transfers", &kernels->short_transfers},
+                                     {"short_copy", &kernels->copying.shortest},
+#define TUNED(name, dtype, redop) {"short_" #name, &kernels->reducing[dtype][redop].shortest},
+                                     TUNED_REDUCTIONS(TUNED)
+#undef TUNED
+    };
+
     kernels->can_overlap = compute_major >= 9;
     CUresult result = load_image(kernels_image, entries, count_of(entries));
     if (result == CUDA_SUCCESS)
         result = load_image(flat_image, flat, count_of(flat));
+    if (result == CUDA_SUCCESS)
+        result = load_image(short_image, shortest, count_of(shortest));
     return result == CUDA_SUCCESS ? load_image(one_sided_image, one_sided, count_of(one_sided))
                                   : result;
 }
@@ -86,6 +97,21 @@ static CUresult launch(CUfunction kernel, grid shape, const void *arguments, siz
     return cuda.cuLaunchKernelEx(&config, kernel, NULL, extra);
 }
 
+static short_arguments short_arguments_of(const launch_header *header, grid shape)
+{
+    short_arguments made = {.context = header->context,
+                            .envelopes = header->mailboxes.envelopes,
+                            .count = header->channel_count,
+                            .threads = (uint16_t)(shape.threads / header->channel_count)};
+    const channel_work *channels = arguments_at(header, header->channels);
+    for (size_t i = 0; i < made.count; i++) {
+        const transfer_work *transfer = arguments_at(header, channels[i].transfers);
+        made.transfers[i] = (short_transfer){transfer->buffer, (uint32_t)transfer->bytes,
+                                             channels[i].peer, channels[i].is_send};
+    }
+    return made;
+}
+
 CUresult kernel_set_launch(const kernel_set *kernels, const launch_header *header, grid shape,
                            CUstream stream, bool overlaps)
 {
@@ -93,15 +119,22 @@ CUresult kernel_set_launch(const kernel_set *kernels, const launch_header *heade
     if (header->one_sided.count)
         return launch(header->one_sided.is_put ? kernels->puts : kernels->waits, shape, header,
                       header->bytes, 0, stream, overlaps);
+    if (header->has_short_transfers_only) {
+        short_arguments arguments = short_arguments_of(header, shape);
+        return launch(kernels->short_transfers, shape, &arguments, sizeof arguments, 0, stream,
+                      overlaps);
+    }
 
     CUfunction kernel = header->collective_count ? NULL : kernels->channels;
     if (header->collective_count == 1 && !header->channel_count) {
-        const collective_work *work = (const void *)((const char *)header + header->collectives);
+        const collective_work *work = arguments_at(header, header->collectives);
         const op_signature *signature = &work->signature;
         const single_kernels *own = signature_has_redop(signature)
                                         ? &kernels->reducing[signature->dtype][signature->redop]
                                         : &kernels->copying;
-        CUfunction single = work->is_flat ? own->flat : own->packets;
+        CUfunction single = work->is_flat            ? own->flat
+                            : work->packets.is_short ? own->shortest
+                                                     : own->tiles;
         if (single && (work->is_flat || work->packets.mode != PACKETS_NONE)) {
             single_arguments arguments = {header->context, *work};
             return launch(single, shape, &arguments, sizeof arguments, 0, stream, overlaps);

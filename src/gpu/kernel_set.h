@@ -7,7 +7,8 @@
 
 /* For a launch of one collective. */
 typedef struct single_kernels {
-    CUfunction packets;
+    CUfunction shortest;
+    CUfunction tiles;
     CUfunction flat;
     CUfunction lanes;
 } single_kernels;
@@ -15,6 +16,7 @@ typedef struct single_kernels {
 typedef struct kernel_set {
     CUfunction general;
     CUfunction channels;
+    CUfunction short_transfers;
     CUfunction finish;
     CUfunction puts;
     CUfunction waits;

@@ -149,6 +149,7 @@ void launcher_note_posted(launcher *launcher, const posted_op *const *entered, n
     for (size_t i = 0; i < launcher->batch.count; i++) {
         batch_part *part = &launcher->batch.parts[i];
         part->header->context.cell = part->launch->cell;
+        part->header->context.is_captured = !entered;
         if (entered)
             number_entered(launcher, part, entered);
         else

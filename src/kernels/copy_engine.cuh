@@ -58,5 +58,5 @@ __device__ inline void run_finish(const finish_arguments &args)
             check_signature(context, peer, signature_words::of(args.signature),
                             signature_words::read(theirs));
     }
-    run.end(0, [] {});
+    run.end([] {}, [] {});
 }

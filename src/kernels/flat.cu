@@ -9,7 +9,7 @@
         const uint32_t lane = lane_in_block() * gridDim.x + blockIdx.x;                            \
         if (run.begin(true) && lane < args.work.lanes)                                             \
             run_flat<__VA_ARGS__>(args.context, args.work, lane);                                  \
-        run.end(0, [&] { free_channel(args.context, COLLECTIVE_CHANNEL); });                       \
+        run.end([] {}, [&] { free_channel(args.context, COLLECTIVE_CHANNEL); });                   \
     }
 
 #define TUNED(name, constant, op) FLAT_KERNEL(name, accumulator<constant, op>)

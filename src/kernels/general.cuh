@@ -2,16 +2,37 @@
  * another, beside its channels. The others run one kind of launch, in less and faster code. */
 #pragma once
 
+#include "kernels/channels.cuh"
 #include "kernels/copy_engine.cuh"
 #include "kernels/flat.cuh"
 #include "kernels/lanes.cuh"
-#include "kernels/packets.cuh"
+#include "kernels/short_collectives.cuh"
+#include "kernels/tiles.cuh"
 
-__device__ __noinline__ void run_any_packets(uint32_t work_offset, uint32_t number)
+__device__ __noinline__ void run_any_tiles(uint32_t work_offset, uint32_t number)
 {
     const collective_work &work = *argument_at<collective_work>(work_offset);
-    exchange_packets<true>({header().context, work, number, header().collective_blocks},
-                           [](auto &...args) { return reduce_any_slice(args...); });
+    exchange_tiles<true>({{header().context, work, number, header().collective_blocks}},
+                         [](auto &...args) { return reduce_any_slice(args...); });
+}
+
+__device__ __noinline__ void run_any_short(uint32_t work_offset, uint32_t number)
+{
+    const collective_work &work = *argument_at<collective_work>(work_offset);
+    auto reduce = [&](reduction rule, uint4 data) {
+#define TUNED(name, constant, op)                                                                  \
+    if (work.signature.dtype == constant && rule.redop == op)                                      \
+        return reduce_among_threads<accumulator<constant, op>>(rule, data);
+        TUNED_REDUCTIONS(TUNED)
+#undef TUNED
+        return data;
+    };
+    const packet_round round{header().context, work, number, header().collective_blocks};
+    const short_share own = short_share::of(round.context, work, round.blocks);
+    if (work.packets.mode == PACKETS_COPY)
+        exchange_short(round, own, nullptr);
+    else
+        exchange_short(round, own, reduce);
 }
 
 __device__ __noinline__ void run_schedule_apart(uint32_t work_offset, uint32_t lane)
@@ -53,7 +74,8 @@ __device__ inline void run_collectives()
         const uint32_t offset = header().collectives + i * sizeof(collective_work);
         const collective_work &work = *argument_at<collective_work>(offset);
         if (work.packets.mode != PACKETS_NONE) {
-            run_any_packets(offset, rounds + 1);
+            work.packets.is_short ? run_any_short(offset, rounds + 1)
+                                  : run_any_tiles(offset, rounds + 1);
             rounds += packet_rounds_of(&work);
         } else if (lane < work.lanes) {
             work.is_flat ? run_flat_apart(offset, lane) : run_schedule_apart(offset, lane);
@@ -106,7 +128,8 @@ template <class Work> __device__ inline void run_launch(const launch_header &giv
     launch_run run{given.context};
     if (run.begin(blockIdx.x < given.collective_blocks))
         work();
-    run.end(given.packet_rounds, [] { free_channels(); });
+    run.end([&] { count_packet_rounds(given.context, given.packet_rounds); },
+            [] { free_channels(); });
 }
 
 __device__ inline void run_general(const launch_header &given)

@@ -87,6 +87,16 @@ struct signature_words {
         return words;
     }
 
+    __device__ static signature_words of_transfer(uint64_t bytes)
+    {
+        op_signature wire = {};
+        wire.count = bytes;
+        wire.kind = OP_SEND;
+        wire.dtype = BELAY_U8;
+        wire.on_stream = 1;
+        return of(wire);
+    }
+
     __device__ static signature_words read(const op_signature &shared)
     {
         auto &words = reinterpret_cast<const signature_words &>(shared);
@@ -127,10 +137,19 @@ __device__ inline bool check_signature(const kernel_context &context, int peer, 
 
 /* The host orders plain launches that share a channel. This keeps a replay from overlapping with
  * one on another stream. */
+__device__ inline uint32_t bid_for_channel(const kernel_context &context, int channel)
+{
+    return atomicCAS(&context.state->owners[channel], 0, context.cell + 1);
+}
+
+__device__ inline bool has_won(const kernel_context &context, uint32_t owner)
+{
+    return owner == 0 || owner == context.cell + 1;
+}
+
 __device__ inline bool try_channel(const kernel_context &context, int channel)
 {
-    uint32_t owner = atomicCAS(&context.state->owners[channel], 0, context.cell + 1);
-    return owner == 0 || owner == context.cell + 1;
+    return has_won(context, bid_for_channel(context, channel));
 }
 
 __device__ inline void free_channel(const kernel_context &context, int channel)
@@ -161,6 +180,27 @@ __device__ __noinline__ bool await_channel(const kernel_context &context, int ch
     return await(context, -1, [&] { return try_channel(context, channel); });
 }
 
+/* A kernel may be started while the one before it on the stream winds up. */
+__device__ inline void await_kernel_before()
+{
+#if __CUDA_ARCH__ >= 900
+    cudaGridDependencySynchronize();
+#endif
+}
+
+/* Keeps the compiler from putting off these values until after launch_run::begin. Work ahead of it
+ * overlaps with the end of the kernel before. */
+template <class... T> __device__ inline void work_out_now(T &...values)
+{
+    auto pin = [](auto &value) {
+        if constexpr (sizeof value == sizeof(uint64_t))
+            asm volatile("" : "+l"(value));
+        else
+            asm volatile("" : "+r"(value));
+    };
+    (pin(values), ...);
+}
+
 /* A block's run of a launch. All of its threads make it, and call begin and end. */
 struct launch_run {
     const kernel_context &context;
@@ -171,28 +211,35 @@ struct launch_run {
     /* A barrier. False: touch no buffer. */
     __device__ bool begin(bool takes_collective_channel)
     {
-#if __CUDA_ARCH__ >= 900
-        /* The kernel may have been started while the one before it on the stream winds up. */
-        cudaGridDependencySynchronize();
-#endif
+        return begin_on(takes_collective_channel && threadIdx.x == 0 ? COLLECTIVE_CHANNEL : -1);
+    }
+
+    /* Each thread names a channel to take, or -1. */
+    __device__ bool begin_on(int channel)
+    {
+        uint32_t owner = 0;
+        /* In a branch, or the assembler moves the wait ahead of all that could overlap with it. */
+        if (channel >= 0) {
+            await_kernel_before();
+            owner = bid_for_channel(context, channel);
+        }
+        await_kernel_before();
         bool ok = true;
         if (threadIdx.x == 0) {
             kernel_state *state = context.state;
-            bool has_channel =
-                !takes_collective_channel || try_channel(context, COLLECTIVE_CHANNEL);
             number = device_wide(state->cells[context.cell].runs).load(relaxed) + 1;
             uint64_t lease_start = device_wide(state->lease_start).load(relaxed);
             bool gave_up = device_wide(state->gave_up).load(relaxed);
             system_wide(context.page->cells[context.cell].started).store(number, relaxed);
-            ok = may_run(context, lease_start, gave_up) &&
-                 (has_channel || await_channel(context, COLLECTIVE_CHANNEL));
+            ok = may_run(context, lease_start, gave_up);
         }
-        return __syncthreads_and(ok);
+        return __syncthreads_and(ok &&
+                                 (has_won(context, owner) || await_channel(context, channel)));
     }
 
-    /* Once every block has finished, one thread adds the launch's packet rounds and runs unlock().
-     */
-    template <class Unlock> __device__ void end(uint32_t packet_rounds, Unlock unlock) const
+    /* Once every block has finished, one thread runs count(), which moves the channels' counters
+     * on, and then unlock(). */
+    template <class Count, class Unlock> __device__ void end(Count count, Unlock unlock) const
     {
         __syncthreads();
 #if __CUDA_ARCH__ >= 900
@@ -206,14 +253,13 @@ struct launch_run {
             device_wide(cell.blocks_done).fetch_add(1, cuda::memory_order_acq_rel) != gridDim.x - 1)
             return;
         cell = {number, 0, 0};
-        if (packet_rounds)
-            atomicAdd(&context.state->packet_round, packet_rounds);
         bool gave_up = device_wide(context.state->gave_up).load(relaxed);
+        count();
         /* An ended token promises the output to any stream, and to the host. The proxy looks for a
          * kernel's last messages once it has seen `done`. */
-        if (leaves_host_nothing && !gave_up)
+        if (leaves_host_nothing)
             cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_device);
-        else
+        if (!leaves_host_nothing || gave_up)
             cuda::atomic_thread_fence(cuda::memory_order_release, cuda::thread_scope_system);
         /* After giving up, the channels' counters are out of step: nothing may use them again. */
         if (!gave_up)

@@ -6,9 +6,11 @@
 using few_arguments = launch_arguments<ARGUMENTS_FEW>;
 
 #define SINGLE_KERNELS(name, reduce, ...)                                                          \
-    KERNEL packets_##name(const __grid_constant__ single_arguments args)                           \
+    KERNEL tiles_##name(const __grid_constant__ single_arguments args)                             \
     {                                                                                              \
-        run_packets(args, [](auto &...all) { return reduce; });                                    \
+        run_packets(args, [](packet_round round) {                                                 \
+            exchange_tiles<false>({round}, [](auto &...all) { return reduce; });                   \
+        });                                                                                        \
     }                                                                                              \
     KERNEL lanes_##name(const __grid_constant__ few_arguments args)                                \
     {                                                                                              \

@@ -1,4 +1,4 @@
-/* How a lane runs a schedule, or a channel's sends or receives. In each step it waits for its
+/* How a lane runs a schedule. In each step it waits for its
  * messages and for room, makes the moves, and signals. One thread sees to each message. */
 #pragma once
 
@@ -208,66 +208,4 @@ template <class Total> __device__ inline void run_schedule(uint32_t work_offset,
         round.offset += uint64_t(work.lanes) * round_bytes;
         round.is_lanes_first = false;
     } while (round.offset < work.segment_bytes);
-}
-
-/* ---- Sends and receives ----
- * Piece j goes through lane j % lanes of the mailbox, however many lanes each end has working on
- * it. Each goes through its pieces in order, so the first that is missing always has both ends'
- * care. */
-
-__device__ inline bool transfer_piece(const channel_work &channel, const transfer_work &transfer,
-                                      uint32_t mailbox_lane, uint64_t offset, bool is_first)
-{
-    const uint32_t bytes = piece_length(transfer.bytes, offset, transfer.piece_bytes);
-    op_signature wire = {};
-    wire.count = transfer.bytes;
-    wire.kind = OP_SEND;
-    wire.dtype = BELAY_U8;
-    wire.on_stream = 1;
-    const signature_words signature = signature_words::of(wire);
-
-    message mine;
-    mine.is_send = channel.is_send;
-    mine.peer = channel.peer;
-    if (!lane_agrees(lane_thread() == 0
-                         ? mine.open(MAILBOX_TRANSFER, mailbox_lane, signature, bytes)
-                         : is_first || still_runs()))
-        return false;
-
-    char *buffer = transfer.buffer + offset;
-    copy_piece(channel.is_send ? buffer : places().from[channel.peer],
-               channel.is_send ? places().to[channel.peer] : buffer, channel.is_send, bytes);
-    if (!lane_agrees(!is_first || mine.check(signature)))
-        return false;
-    mine.close();
-    return true;
-}
-
-__device__ inline void run_channel(uint32_t channel_offset, uint32_t lane)
-{
-    const channel_work &channel = *argument_at<channel_work>(channel_offset);
-    const kernel_context &context = header().context;
-    const int number = TRANSFER_CHANNEL(channel.peer, channel.is_send);
-    if (!lane_agrees(lane_thread() != 0 || try_channel(context, number) ||
-                     await_channel(context, number)))
-        return;
-
-    const uint32_t mailbox_lanes = shape_for(MAILBOX_TRANSFER, channel.peer).lanes;
-#pragma unroll 1
-    for (uint32_t i = 0; i < channel.transfer_count; i++) {
-        const transfer_work &transfer = argument_at<transfer_work>(channel.transfers)[i];
-        uint64_t row = 0;
-#pragma unroll 1
-        for (uint32_t column = lane;; column += channel.lanes) {
-            if (column >= mailbox_lanes) {
-                column = lane;
-                row += uint64_t(mailbox_lanes) * transfer.piece_bytes;
-            }
-            const uint64_t offset = row + column * transfer.piece_bytes;
-            if (offset >= transfer.bytes && offset != 0)
-                break;
-            if (!transfer_piece(channel, transfer, column, offset, row == 0))
-                return;
-        }
-    }
 }

@@ -64,10 +64,13 @@ typedef struct device_cell {
 /* ---- Packets ----
  *
  * A packet is stored at once and carries its round's number, so it needs no fence and no flag
- * behind it. A thread turns three 16-byte vectors into four packets, and a warp's share is a tile.
- * A rank's area holds [round % 2][sender][capacity] packets; the first tile is for the signature.
- */
+ * behind it. A short operation's bytes are cut into packets in their order. In a longer one, a
+ * thread turns three 16-byte vectors into four packets, and a warp's share is a tile. A rank's area
+ * holds [round % 2][sender][capacity] packets; the first tile is for the signature. */
 #define PACKET_BYTES 16
+#define PAYLOAD_BYTES 12U
+#define SHORT_RANKS_MAX 8
+#define SHORT_THREADS_MAX 1024
 #define TILE_PACKETS (4 * WARP_THREADS)
 #define TILE_BYTES (3 * 16 * WARP_THREADS)
 
@@ -115,6 +118,18 @@ typedef struct lane_counters {
     uint32_t received;
 } lane_counters;
 
+/* ---- Envelopes; see envelopes.cuh ----
+ *
+ * A rank has a box for each rank, which only that rank writes: its count of the envelopes that it
+ * has taken from this one, and then [RING_SLOTS][1 + packets] packets. */
+#define RECEIPT_BYTES 128
+
+typedef struct envelope_shape {
+    uint32_t packets; /* a power of two; 0 if sends have no envelopes */
+    uint32_t bytes;
+    uint32_t offset; /* in staging memory, of the first box */
+} envelope_shape;
+
 /* ---- Flat collectives; see flat.cuh ----
  *
  * For each lane a rank has a note from each rank, and then two halves with a slot for each. */
@@ -146,6 +161,7 @@ typedef struct kernel_state {
     uint32_t mismatch_claimed;
     uint32_t owners[CHANNELS_MAX]; /* 1 + the cell of the launch that runs on it; or 0 */
     uint32_t flat_steps[LANES_MAX];
+    lane_counters envelopes[KERNEL_RANKS_MAX];
     device_cell cells[CELLS_MAX];
     lane_counters counters[MAILBOX_KINDS][KERNEL_RANKS_MAX][LANES_MAX];
 } kernel_state;

@@ -43,9 +43,7 @@ __device__ __noinline__ void skip_puts(const one_sided_arguments &args)
  * each put has the window's lease. Gives the block its first piece, or one past any. */
 __device__ inline word begin_puts(launch_run &run, const one_sided_arguments &args)
 {
-#if __CUDA_ARCH__ >= 900
-    cudaGridDependencySynchronize();
-#endif
+    await_kernel_before();
     const kernel_context &context = run.context;
     word piece = 0;
     if (threadIdx.x == 0) {
@@ -164,7 +162,7 @@ extern "C" __global__ __launch_bounds__(BLOCK_THREADS_MAX, PUT_BLOCKS_PER_SM) vo
 {
     launch_run run{args.header.context};
     put_pieces(args, begin_puts(run, args));
-    run.end(0, [&] { raise_signals(args); });
+    run.end([] {}, [&] { raise_signals(args); });
 }
 
 /* Plain calls count in the order in which they were posted, whichever stream runs first; only the
@@ -217,5 +215,5 @@ extern "C" __global__ void wait_works(const __grid_constant__ one_sided_argument
         if (!ok)
             give_up(context, status);
     }
-    run.end(0, [] {});
+    run.end([] {}, [] {});
 }

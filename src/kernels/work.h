@@ -26,6 +26,7 @@ typedef struct kernel_context {
     int8_t rank;
     int8_t size;
     uint8_t holds; /* on_failure=hold */
+    uint8_t is_captured;
 } kernel_context;
 
 typedef struct mailbox_map {
@@ -36,6 +37,7 @@ typedef struct mailbox_map {
     uint32_t scratch_bytes; /* of each lane */
     mailbox_shape direct[MAILBOX_KINDS];
     mailbox_shape proxy[MAILBOX_KINDS];
+    envelope_shape envelopes;
 } mailbox_map;
 
 typedef enum packet_mode {
@@ -55,7 +57,8 @@ typedef struct packet_plan {
     uint8_t receivers;
     uint8_t first_sender;
     uint8_t senders;
-    uint32_t mode;
+    uint16_t mode;
+    uint16_t is_short; /* or else in tiles */
 } packet_plan;
 
 typedef struct segment_extent {
@@ -102,6 +105,7 @@ typedef struct transfer_work {
     char *buffer;
     uint64_t bytes;
     uint32_t piece_bytes;
+    uint32_t is_short; /* it goes in packets, behind its envelope */
 } transfer_work;
 
 /* The sends to one peer, or the receives from one, and the lanes that do them in order. */
@@ -159,16 +163,35 @@ typedef struct launch_header {
     uint16_t collective_count;
     uint16_t channels; /* an offset */
     uint16_t channel_count;
-    uint32_t packet_rounds;
+    uint16_t packet_rounds;
+    uint16_t has_short_transfers_only; /* so few that short_arguments hold them */
     lone_step lone;
     one_sided_launch one_sided;
 } __attribute__((aligned(16))) launch_header;
 
-/* For the short kernels that run one collective, in packets or flat. */
+/* For the kernels that run one collective, in packets or flat. */
 typedef struct single_arguments {
     kernel_context context;
     collective_work work;
 } single_arguments;
+
+#define SHORT_TRANSFERS_MAX 16
+
+typedef struct short_transfer {
+    char *buffer;
+    uint32_t bytes;
+    uint16_t peer;
+    uint16_t is_send;
+} short_transfer;
+
+/* For a launch of short transfers, each on a channel of its own. */
+typedef struct short_arguments {
+    kernel_context context;
+    envelope_shape envelopes;
+    uint16_t count;
+    uint16_t threads; /* of each transfer, in a block */
+    short_transfer transfers[SHORT_TRANSFERS_MAX];
+} short_arguments;
 
 typedef struct finish_arguments {
     kernel_context context;
@@ -214,6 +237,17 @@ ON_BOTH_SIDES char *lone_step_slot(const launch_header *header, int peer, bool i
 ON_BOTH_SIDES uint32_t packet_rounds_of(const collective_work *work)
 {
     return work->packets.mode == PACKETS_REDUCE_AND_SHARE ? 2 : 1;
+}
+
+/* A packet of a short collective has a thread for each rank, rounded up to 2 to this power. */
+ON_BOTH_SIDES uint32_t short_shift(int ranks)
+{
+    return 1U + (ranks > 2) + (ranks > 4);
+}
+
+ON_BOTH_SIDES bool has_envelopes(const mailbox_map *map, int peer)
+{
+    return map->envelopes.packets && !(map->proxied >> peer & 1);
 }
 
 /* How far a round of a flat collective gets in a segment. */

@@ -12,8 +12,8 @@
 #include "transport/digest.h"
 #include "transport/switchboard.h"
 
-/* Covers everything that ranks exchange, in sockets and in shared memory. */
-#define WIRE_VERSION 3
+/* Covers everything that ranks exchange, in sockets, in shared memory and between GPUs. */
+#define WIRE_VERSION 4
 #define NONCE_BYTES 16
 
 typedef enum handshake_refusal {

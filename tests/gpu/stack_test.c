@@ -61,7 +61,8 @@ static CUresult load_with(const char *large, size_t first_limit, CUresult answer
 
 TEST(the_limit_rises_to_the_largest_stack_of_any_image)
 {
-    static const char *const names[] = {"general", "flat_bf16_avg", "wait_works"};
+    static const char *const names[] = {"general", "flat_bf16_avg", "short_transfers",
+                                        "wait_works"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
         expect_equal(load_with(names[i], 1024, CUDA_SUCCESS), CUDA_SUCCESS);
         expect_equal(limit, LARGE_STACK);

@@ -79,6 +79,11 @@ static void expect_staging_apart(const geometry *made)
                           (uint64_t)made->blocks * LANES_PER_BLOCK * FLAT_LANE_BYTES);
     end = expect_mailboxes(end, &map->direct[MAILBOX_COLLECTIVE], ranks - 1);
     end = expect_mailboxes(end, &map->direct[MAILBOX_TRANSFER], ranks);
+    const envelope_shape *box = &map->envelopes;
+    expect_equal(__builtin_popcount(box->packets), 1);
+    expect(box->bytes >= RECEIPT_BYTES + RING_SLOTS * (1 + box->packets) * PACKET_BYTES);
+    expect_equal(box->bytes % PACKET_BYTES, 0);
+    end = expect_area(end, box->offset, ranks * box->bytes);
     end = expect_area(end, map->scratch_offset,
                       (uint64_t)map->direct[MAILBOX_COLLECTIVE].lanes * map->scratch_bytes);
     if (made->copy_slot_bytes)
@@ -128,6 +133,11 @@ static bool is_among(int rank, int first, int count)
     return rank >= first && rank < first + count;
 }
 
+static uint32_t most_threads(const packet_plan *plan)
+{
+    return plan->is_short ? SHORT_THREADS_MAX : BLOCK_THREADS_MAX;
+}
+
 static void expect_packets_agree(const geometry *made, op_signature signature)
 {
     packet_plan plans[KERNEL_RANKS_MAX] = {0};
@@ -140,6 +150,10 @@ static void expect_packets_agree(const geometry *made, op_signature signature)
         if (own->mode == PACKETS_NONE)
             continue;
         expect_equal(own->segment_bytes, plans[0].segment_bytes);
+        expect_equal(own->is_short, plans[0].is_short);
+        /* Else a short kernel would copy from an input that this rank does not have. */
+        expect(!is_among(rank, own->first_sender, own->senders) ||
+               is_among(rank, own->first_receiver, own->receivers));
         for (int peer = 0; peer < made->size; peer++)
             expect(is_among(peer, own->first_receiver, own->receivers) ==
                    is_among(rank, plans[peer].first_sender, plans[peer].senders));
@@ -158,7 +172,9 @@ static void expect_packets_agree(const geometry *made, op_signature signature)
 
     grid shape = geometry_packet_grid(made, &plans[0]);
     expect(shape.blocks >= 1 && shape.blocks <= made->blocks);
-    expect(shape.threads >= (uint32_t)made->size && shape.threads <= BLOCK_THREADS_MAX);
+    expect(shape.threads >= (uint32_t)made->size && shape.threads <= most_threads(&plans[0]));
+    expect(!plans[0].is_short || (made->size <= 1 << short_shift(made->size) &&
+                                  plans[0].mode != PACKETS_REDUCE_AND_SHARE));
     expect_equal(shape.threads % WARP_THREADS, 0);
 }
 
@@ -245,8 +261,9 @@ static collective_work expect_collective_fits(planner *own, const posted_op *op)
 
     grid shape;
     expect_equal(arguments_for_kernel(own, &op, 1, &launch.header, &shape), BELAY_OK);
-    expect(shape.blocks >= 1 && shape.blocks <= made->blocks && shape.threads <= BLOCK_THREADS_MAX);
     const collective_work *work = arguments_collectives(&launch.header);
+    expect(shape.blocks >= 1 && shape.blocks <= made->blocks);
+    expect(shape.threads <= most_threads(&work->packets));
     if (work->packets.mode != PACKETS_NONE)
         return *work;
 
@@ -328,6 +345,9 @@ static void expect_channel_fits(const channel_work *channel, uint64_t bytes)
     expect(transfer->piece_bytes > 0 && transfer->piece_bytes <= mailbox->slot_bytes);
     /* The other end knows nothing of this group. */
     expect_equal(transfer->piece_bytes, geometry_transfer_piece(mailbox, is_proxied, bytes));
+    expect_equal(transfer->is_short,
+                 !is_proxied && bytes <= (uint64_t)map->envelopes.packets * PAYLOAD_BYTES);
+    expect(!transfer->is_short || channel->lanes == 1);
 }
 
 /* A barrier, and a send to and a receive from every rank. */
@@ -370,6 +390,72 @@ TEST(every_channel_of_a_group_has_lanes_of_its_own)
                 expect_exchange_fits(own, lengths[length]);
             discard(own);
         }
+}
+
+/* Sends to and receives from the first ranks; `first` comes before them unless it is NULL. */
+static grid plan_transfers(planner *own, const posted_op *first, size_t count, uint64_t bytes)
+{
+    static posted_op ops[CHANNELS_MAX];
+    const posted_op *group[CHANNELS_MAX + 1] = {first};
+    size_t length = first != NULL;
+    for (size_t i = 0; i < count; i++) {
+        ops[i].signature = signature_for(OP_SEND + i % 2, BELAY_U8, bytes, (int)i / 2);
+        group[length++] = &ops[i];
+    }
+    grid shape;
+    expect_equal(arguments_for_kernel(own, group, length, &launch.header, &shape), BELAY_OK);
+    return shape;
+}
+
+TEST(short_transfers_have_whole_warps_in_every_block)
+{
+    for (size_t i = 0; i < count_of(block_counts); i++) {
+        planner *own = planner_for(0, 8, block_counts[i], 8);
+        uint64_t most = (uint64_t)own->header.mailboxes.envelopes.packets * PAYLOAD_BYTES;
+        for (size_t count = 1; count <= SHORT_TRANSFERS_MAX; count++)
+            for (uint64_t bytes = most, is_last = false; !is_last; bytes /= 3) {
+                grid shape = plan_transfers(own, NULL, count, bytes);
+                expect(launch.header.has_short_transfers_only);
+                expect(shape.blocks >= 1 && shape.blocks <= block_counts[i]);
+                expect(shape.blocks <= count * (bytes / (8 * KIB) + 1));
+                expect(shape.threads > 0 && shape.threads <= SHORT_THREADS_MAX);
+                expect_equal(shape.threads % (count * WARP_THREADS), 0);
+                is_last = bytes == 0;
+            }
+        discard(own);
+    }
+}
+
+static void expect_in_lanes(planner *own, const posted_op *first, size_t count, uint64_t bytes)
+{
+    grid shape = plan_transfers(own, first, count, bytes);
+    expect(!launch.header.has_short_transfers_only);
+    expect(shape.threads % LANE_THREADS == 0 && shape.threads <= BLOCK_THREADS_MAX);
+}
+
+TEST(any_other_launch_with_transfers_is_in_lanes)
+{
+    planner *own = planner_for(0, 16, 32, 16);
+    uint64_t most = (uint64_t)own->header.mailboxes.envelopes.packets * PAYLOAD_BYTES;
+    expect_in_lanes(own, NULL, 2, most + 1);
+    expect_in_lanes(own, NULL, SHORT_TRANSFERS_MAX + 1, 8);
+    expect_in_lanes(own, &(posted_op){.signature = signature_for(OP_SEND, BELAY_U8, 8, 0)}, 2, 8);
+    discard(own);
+
+    own = planner_for(0, 4, 32, 2);
+    posted_op wide = {.signature = signature_for(OP_ALLREDUCE, BELAY_F32, 8, 0)};
+    expect_in_lanes(own, NULL, 5, 8);
+    expect_in_lanes(own, &wide, 2, 8);
+    discard(own);
+
+    /* Alone, this collective would have one block of more threads than lanes allow. */
+    own = planner_for(0, 4, 32, 4);
+    wide.signature = signature_for(OP_ALLREDUCE, BELAY_F32, 2 * KIB, 0);
+    expect_in_lanes(own, &wide, 2, 8);
+    geometry_forbid_packets(&own->geometry);
+    own->header.mailboxes = own->geometry.mailboxes;
+    expect_in_lanes(own, NULL, 2, 0);
+    discard(own);
 }
 
 TEST(a_group_too_large_for_one_kernel_is_refused)

@@ -1,13 +1,9 @@
-/* Small collectives among GPUs that map each other's memory: a rank stores packets into its peers,
- * and polls for theirs. One trip over the link and no fence, for a third more bytes.
- *
- * Every pair swaps signatures in every round. So two areas suffice: a rank that is in round r + 2
- * has heard from every peer in round r + 1, and they have all finished reading round r. */
+/* Collectives in packets that are too long to be short, or have no tuned reduction. A warp takes a
+ * tile at a time, with 16-byte loads and stores of the user's buffers. */
 #pragma once
 
 #include "kernels/arithmetic.cuh"
-#include "kernels/halt.cuh"
-#include "kernels/vectors.cuh"
+#include "kernels/packet_round.cuh"
 
 /* One thread's share of a tile. */
 struct slice {
@@ -102,39 +98,7 @@ struct slice {
     }
 };
 
-/* As one 128-bit access, which no link may split. */
-__device__ inline void store_packet(uint4 *to, uint32_t a, uint32_t b, uint32_t c, uint32_t round)
-{
-    asm volatile("{ .reg .b64 low, high; .reg .b128 packet;"
-                 "  mov.b64 low, {%1, %2}; mov.b64 high, {%3, %4}; mov.b128 packet, {low, high};"
-                 "  st.relaxed.sys.global.b128 [%0], packet; }" ::"l"(to),
-                 "r"(a), "r"(b), "r"(c), "r"(round)
-                 : "memory");
-}
-
-__device__ inline uint4 load_packet(const uint4 *from)
-{
-    uint4 packet;
-    asm volatile("{ .reg .b64 low, high; .reg .b128 packet;"
-                 "  ld.relaxed.sys.global.b128 packet, [%4]; mov.b128 {low, high}, packet;"
-                 "  mov.b64 {%0, %1}, low; mov.b64 {%2, %3}, high; }"
-                 : "=r"(packet.x), "=r"(packet.y), "=r"(packet.z), "=r"(packet.w)
-                 : "l"(from)
-                 : "memory");
-    return packet;
-}
-
-struct packet_round {
-    const kernel_context &context;
-    const collective_work &work;
-    uint32_t number;
-    uint32_t blocks;
-
-    __device__ packet_round next() const
-    {
-        return {context, work, number + 1, blocks};
-    }
-
+struct tile_round : packet_round {
     /* Few tiles spread over many blocks, and so over many SMs. */
     __device__ uint32_t first_tile() const
     {
@@ -149,19 +113,6 @@ struct packet_round {
     __device__ uint32_t tiles() const
     {
         return (work.packets.segment_bytes + TILE_BYTES - 1) / TILE_BYTES;
-    }
-
-    __device__ uint32_t length(uint32_t offset) const
-    {
-        const packet_plan &plan = work.packets;
-        return min(plan.segment_bytes, plan.total_bytes - min(plan.total_bytes, offset));
-    }
-
-    __device__ uint4 *area(int receiver, int sender) const
-    {
-        char *base = context.staging + uint64_t(receiver) * context.staging_stride;
-        return reinterpret_cast<uint4 *>(base + context.packets_offset) +
-               (number % 2 * context.size + sender) * context.packet_capacity;
     }
 
     __device__ static uint32_t index(uint32_t tile)
@@ -215,7 +166,7 @@ struct packet_round {
 };
 
 /* A thread sends and collects the same bytes of each segment, which makes it safe in place. */
-template <bool MayScale> __device__ inline void send_tiles(const packet_round &round)
+template <bool MayScale> __device__ inline void send_tiles(const tile_round &round)
 {
     const packet_plan &plan = round.work.packets;
     const int rank = round.context.rank;
@@ -241,7 +192,7 @@ template <bool MayScale> __device__ inline void send_tiles(const packet_round &r
     }
 }
 
-__device__ inline void collect_tiles(const packet_round &round)
+__device__ inline void collect_tiles(const tile_round &round)
 {
     const packet_plan &plan = round.work.packets;
     const uint32_t tiles = round.tiles();
@@ -263,7 +214,7 @@ __device__ inline void collect_tiles(const packet_round &round)
 
 /* Replaces this rank's slice with the result, for a tuned reduction. */
 template <class Total>
-__device__ inline bool reduce_slice(const packet_round &round, uint32_t tile, slice &own)
+__device__ inline bool reduce_slice(const tile_round &round, uint32_t tile, slice &own)
 {
     /* Ranks whose packets are loaded together, so that their latencies overlap. */
     constexpr int batch = sizeof(typename Total::stored) == 4 ? 4 : 3;
@@ -305,7 +256,7 @@ __device__ inline bool reduce_slice(const packet_round &round, uint32_t tile, sl
 
 /* The same for one vector of it, in few registers and little code. */
 template <class Total>
-__device__ __noinline__ uint4 reduce_vector(const packet_round round, uint32_t tile, int index,
+__device__ __noinline__ uint4 reduce_vector(const tile_round round, uint32_t tile, int index,
                                             uint4 own)
 {
     const reduction rule = reduction_of(round.work.signature, round.context.size);
@@ -322,7 +273,7 @@ __device__ __noinline__ uint4 reduce_vector(const packet_round round, uint32_t t
     return total.finish(rule);
 }
 
-__device__ inline bool reduce_any_slice(const packet_round &round, uint32_t tile, slice &own)
+__device__ inline bool reduce_any_slice(const tile_round &round, uint32_t tile, slice &own)
 {
 #pragma unroll 1
     for (int peer = 0; peer < round.context.size; peer++) {
@@ -342,7 +293,7 @@ __device__ inline bool reduce_any_slice(const packet_round &round, uint32_t tile
 }
 
 template <bool MayScale, class Reduce>
-__device__ inline void reduce_tiles(const packet_round &round, Reduce reduce)
+__device__ inline void reduce_tiles(const tile_round &round, Reduce reduce)
 {
     const packet_plan &plan = round.work.packets;
     const int rank = round.context.rank;
@@ -357,72 +308,32 @@ __device__ inline void reduce_tiles(const packet_round &round, Reduce reduce)
 #pragma unroll 1
             for (int peer = 0; peer < round.context.size; peer++)
                 if (peer != rank)
-                    round.next().send(peer, tile, data);
+                    tile_round{round.next()}.send(peer, tile, data);
         }
         data.store(round.work.recv + rank * plan.recv_stride, at, end);
     }
 }
 
-/* Now and then restamps a packet that this round does not use, so that none is old enough to look
- * new when the rounds' number wraps. `used` is how many bytes the peer sends. */
-constexpr uint32_t aging_period = 256;
-
-__device__ __noinline__ void age_packet(uint4 *area, uint32_t capacity, uint32_t number,
-                                        uint32_t used)
-{
-    const uint32_t index = number / aging_period % (capacity - TILE_PACKETS);
-    if (index / TILE_PACKETS * TILE_BYTES + index % WARP_THREADS * vector_bytes >= used)
-        store_packet(area + TILE_PACKETS + index, 0, 0, 0, number);
-}
-
-__device__ inline void send_signature(const packet_round &round, int peer)
-{
-    const signature_words own = signature_words::of(round.work.signature);
-    uint4 *to = round.area(peer, round.context.rank);
-    store_packet(to, own.count, own.count >> 32, 0, round.number);
-    store_packet(to + 1, own.rest, own.rest >> 32, 0, round.number);
-}
-
-__device__ inline bool check_peer(const packet_round &round, int peer, uint32_t used)
-{
-    uint4 *area = round.area(round.context.rank, peer);
-    if (round.number % aging_period < 2)
-        age_packet(area, round.context.packet_capacity, round.number, used);
-
-    uint4 count;
-    uint4 rest;
-    auto has_come = [&] {
-        count = load_packet(area);
-        rest = load_packet(area + 1);
-        return count.w == round.number && rest.w == round.number;
-    };
-    return await(round.context, peer, has_come) &&
-           check_signature(round.context, peer, signature_words::of(round.work.signature),
-                           {uint64_t(count.y) << 32 | count.x, uint64_t(rest.y) << 32 | rest.x});
-}
-
 /* `reduce` is reduce_slice or its like. */
 template <bool MayScale, class Reduce>
-__device__ inline void exchange_packets(const packet_round &first, Reduce reduce)
+__device__ inline void exchange_tiles(const tile_round &first, Reduce reduce)
 {
     const packet_plan &plan = first.work.packets;
     const int rank = first.context.rank;
     /* The last threads see to the signatures; in a small operation they have no data. */
     const int peer = blockDim.x - 1 - threadIdx.x;
     const bool has_peer = blockIdx.x == 0 && peer < first.context.size && peer != rank;
-    const bool is_sender = uint32_t(peer - plan.first_sender) < plan.senders;
 
 #pragma unroll 1
-    for (packet_round round = first;; round.number++) {
+    for (tile_round round = first;; round.number++) {
         const bool is_first = round.number == first.number;
         const bool reduces = is_first && plan.mode != PACKETS_COPY;
         if (has_peer)
-            send_signature(round, peer);
+            send_signature(round, round.area(peer, rank));
         if (is_first)
             send_tiles<MayScale>(round);
 
-        const uint32_t offset = reduces ? rank * plan.send_stride : peer * plan.recv_stride;
-        if (has_peer && !check_peer(round, peer, is_sender ? round.length(offset) : 0))
+        if (has_peer && !check_peer(round, peer, round.area(rank, peer), reduces))
             return;
         if (!reduces)
             return collect_tiles(round);
@@ -430,18 +341,4 @@ __device__ inline void exchange_packets(const packet_round &first, Reduce reduce
         if (plan.mode == PACKETS_REDUCE)
             return;
     }
-}
-
-/* A kernel for one collective, with no more code than it needs. */
-template <class Reduce>
-__device__ inline void run_packets(const single_arguments &args, Reduce reduce)
-{
-    const kernel_context &context = args.context;
-    auto rounds = device_wide(context.state->packet_round);
-    launch_run run{context, bool(args.work.signature.is_captured)};
-    const bool ok = run.begin(true);
-    const uint32_t before = rounds.load(relaxed);
-    if (ok)
-        exchange_packets<false>({context, args.work, before + 1, gridDim.x}, reduce);
-    run.end(packet_rounds_of(&args.work), [&] { free_channel(context, COLLECTIVE_CHANNEL); });
 }
