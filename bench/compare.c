@@ -118,6 +118,9 @@ static bool read_flag(benchmark *self, int flag)
         self->in_windows = true;
         self->peer.drop_in = optarg;
         return true;
+    case 'x':
+        self->peer.has_bare = true;
+        return true;
     case 'f':
         self->has_floor = true;
         return true;
@@ -145,6 +148,7 @@ static bool read_arguments(benchmark *self, int argc, char **argv)
         {"graphs", no_argument, NULL, 'g'},
         {"windows", optional_argument, NULL, 'w'},
         {"floor", no_argument, NULL, 'f'},
+        {"bare", no_argument, NULL, 'x'},
         {0},
     };
     for (int flag; (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;)

@@ -3,7 +3,7 @@
 
 #include "contender.h"
 
-#define PEER_CONTENDERS_MAX 4
+#define PEER_CONTENDERS_MAX 6
 
 typedef struct peer_request {
     belay_comm *comm; /* for the rank and size, and to pass addresses round */
@@ -11,9 +11,10 @@ typedef struct peer_request {
     int blocks;
     bool shares_gpu;
     bool own_choice; /* of blocks, as well */
-    size_t
-        registered_bytes; /* unless 0, as well with buffers of this size that it has registered */
-    const char *drop_in;  /* Belay's libnccl.so.2, to be measured on such buffers */
+    bool has_bare;   /* the bare exchange beside it */
+    /* Unless 0, as well with buffers of this size that it has registered. */
+    size_t registered_bytes;
+    const char *drop_in; /* Belay's libnccl.so.2, to be measured on such buffers */
 } peer_request;
 
 /* Appends the peer in each of its configurations; rank 0 prints "version NAME NUMBER". Close what

@@ -1,5 +1,6 @@
 /* NCCL as the peer: with as many blocks as Belay, with its own choice, and on registered buffers.
  */
+#include "bare_contender.h"
 #include "nccl_loader.h"
 #include "peer.h"
 
@@ -55,6 +56,8 @@ bool peer_open(const peer_request *request, contender *contenders, int *count)
         return false;
     if (request->own_choice && own_choice_fits(request) &&
         !open_one(request->comm, 0, contenders, count))
+        return false;
+    if (request->has_bare && !bare_open(request->comm, contenders, count))
         return false;
     if (!request->registered_bytes)
         return true;

@@ -21,6 +21,15 @@ from .tables import print_comparison, verdict
 GPU_SIZES = [8] + [64 << 2 * step for step in range(12)]
 TCP_SIZES = [8, 32 * KIB, MIB, 16 * MIB, 256 * MIB]
 GPU_OPERATIONS = ["reduce_scatter", "allgather", "broadcast", "alltoall", "sendrecv"]
+# Else NCCL can stall under MPS, at the first launch of a kernel.
+READY_AT_START = {
+    "CUDA_MODULE_LOADING": "EAGER",
+    "NCCL_SET_STACK_SIZE": "1",
+    "NCCL_RUNTIME_CONNECT": "0",
+}
+# NCCL is faster without it, and no replay here overlaps with another launch.
+UNMIXED_GRAPHS = {"NCCL_GRAPH_MIXING_SUPPORT": "0"}
+IN_GRAPHS = ["--graphs", "--most-per-round=100"]
 
 
 def beside_nccl(options: Options, types: list[str], sizes: list[int]) -> list[str]:
@@ -41,7 +50,7 @@ def run_at_once(
     """Runs the command with ranks whose kernels run side by side. Gives their number and place."""
 
     def variables(ranks: int) -> dict[str, str]:
-        return {"BELAY_GPU_ENGINE": "kernel"} | tuning(ranks) | dict(os.environ)
+        return {"BELAY_GPU_ENGINE": "kernel"} | READY_AT_START | tuning(ranks) | dict(os.environ)
 
     if options.gpus:
         output = Output()
@@ -91,11 +100,18 @@ def gpu_windows(options: Options) -> None:
 def gpu_graphs(options: Options) -> None:
     """100 small allreduces replayed from a graph, against NCCL with equal blocks"""
     command = beside_nccl(options, ["f32"], [8, KIB, 32 * KIB])
-    command += [*operation_flags(options, ["allreduce"]), "--graphs", "--most-per-round=100"]
-    # NCCL is faster without it, and no replay here overlaps with another launch.
-    extra = {"NCCL_GRAPH_MIXING_SUPPORT": "0"}
-    for _, where, output in run_at_once(options, command, [2, 4, 8], lambda _: extra):
+    command += [*operation_flags(options, ["allreduce"]), *IN_GRAPHS]
+    for _, where, output in run_at_once(options, command, [2, 4, 8], lambda _: UNMIXED_GRAPHS):
         print_comparison(f"From a graph, {where}", output, lambda *_: 0.5)
+
+
+def gpu_bare(options: Options) -> None:
+    """an allreduce of 8 bytes, posted and replayed, beside a bare kernel that does it"""
+    command = [*beside_nccl(options, ["f32"], [8]), "--operation=allreduce", "--bare"]
+    for how, flags in (("Posted", []), ("From a graph", IN_GRAPHS)):
+        runs = run_at_once(options, command + flags, [2, 4, 8], lambda _: UNMIXED_GRAPHS)
+        for _, where, output in runs:
+            print_comparison(f"{how}, beside a bare kernel, {where}", output, lambda *_: None)
 
 
 def gpu_ops(options: Options) -> None:

@@ -15,6 +15,8 @@ from .tables import print_comparison
 
 HOST_SIZES = [8, KIB, 32 * KIB, 256 * KIB, MIB, 4 * MIB, 16 * MIB, 256 * MIB]
 HOST_OPERATIONS = [*GPU_OPERATIONS, "reduce", "gather", "scatter"]
+IN_SHARED_MEMORY = {"BELAY_TRANSPORTS": "shm,tcp", "OMPI_MCA_btl": "self,vader"}
+OVER_TCP = {"BELAY_TRANSPORTS": "tcp", "OMPI_MCA_btl": "self,tcp"}
 
 
 def mpirun(ranks: int, binding: str) -> list[str]:
@@ -24,7 +26,9 @@ def mpirun(ranks: int, binding: str) -> list[str]:
     return ["mpirun", "-n", str(ranks), "--map-by", "core:oversubscribe", "--bind-to", policy]
 
 
-def compare_with_mpi(options: Options, launch: list[str], tcp: bool, flags: list[str]) -> Output:
+def compare_with_mpi(
+    options: Options, launch: list[str], flags: list[str], variables: dict[str, str]
+) -> Output:
     command = [program(options, "bench_beside_mpi"), "--type=f32", "--most-per-round=500"]
     command += [f"--rounds={options.rounds or 5}", *flags]
     output = Output()
@@ -34,10 +38,8 @@ def compare_with_mpi(options: Options, launch: list[str], tcp: bool, flags: list
         extra = {
             "BELAY_ROOT": f"127.0.0.1:{holder.getsockname()[1]}",
             "BELAY_SECRET": secrets.token_hex(),
-            "BELAY_TRANSPORTS": "tcp" if tcp else "shm,tcp",
-            "OMPI_MCA_btl": "self,tcp" if tcp else "self,vader",
         }
-        output.collect(launch + command, extra)
+        output.collect(launch + command, extra | variables)
     return output
 
 
@@ -48,7 +50,7 @@ def compare_in_shared_memory(options: Options, operations: list[str], sizes: lis
     flags = ["--floor", *operation_flags(options, operations), *map(str, options.sizes or sizes)]
     for ranks in options.ranks or [2, 8]:
         binding = options.bind or ("core" if ranks <= len(os.sched_getaffinity(0)) else "none")
-        output = compare_with_mpi(options, mpirun(ranks, binding), False, flags)
+        output = compare_with_mpi(options, mpirun(ranks, binding), flags, IN_SHARED_MEMORY)
         title = f"Host buffers over shared memory, {ranks} ranks, bound to {binding}"
         print_comparison(title, output, target)
 
@@ -72,7 +74,10 @@ def host_tcp(options: Options) -> None:
     has_gloo = importlib.util.find_spec("torch") is not None
     for ranks in options.ranks or [2, 4]:
         launch = mpirun(ranks, binding)
-        output = compare_with_mpi(options, launch, True, flags)
+        output = compare_with_mpi(options, launch, flags, OVER_TCP)
+        # Open MPI is faster in a process where Belay has never had threads at work.
+        apart = compare_with_mpi(options, launch, flags, OVER_TCP | {"BELAY_TCP_THREADS": "0"})
+        output.take_times(apart, "mpi", "mpi-apart")
         if has_gloo and "--operation=allreduce" in flags:
             with tempfile.TemporaryDirectory() as folder:
                 script = SOURCE / "bench" / "gloo_allreduce.py"

@@ -71,6 +71,13 @@ class Output:
             else:
                 print(line, file=sys.stderr)
 
+    def take_times(self, other: "Output", name: str, new_name: str) -> None:
+        """Adds one contender's times from another run."""
+        self.failed |= other.failed
+        self.lines += [
+            ["time", new_name, *rest] for who, *rest in other.of_kind("time") if who == name
+        ]
+
     def of_kind(self, kind: str) -> list[list[str]]:
         return [line[1:] for line in self.lines if line[0] == kind]
 

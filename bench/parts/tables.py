@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from .launch import GIB, KIB, MIB, Output
 
-PEERS = ("nccl", "nccl-equal", "mpi", "gloo")
-ASIDE = ("floor", "nccl-windows")
+PEERS = ("nccl", "nccl-equal", "mpi", "mpi-apart", "gloo")
+ASIDE = ("floor", "nccl-windows", "bare", "reporting")
 
 Target = Callable[[str, str, int], float | None]
 
