@@ -139,6 +139,7 @@ static void end_what_cannot_end(conductor *self)
     uint64_t running = saboteur_running(&self->hands);
     if (running && !self->outcome.timed_out && seconds_now() > self->give_up) {
         self->outcome.timed_out = true;
+        timeline_time_is_up(&self->history, seconds_now());
         /* So that it starts no rank again. */
         kill(self->launcher, SIGTERM);
     }

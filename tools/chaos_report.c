@@ -166,6 +166,9 @@ bool report_rehearsal(const timeline *history, const rehearsal_outcome *outcome)
     printf("\n");
 
     bool has_survived = print_verdict(history, outcome);
+    if (history->open_stall)
+        printf("; its last Belay operation had ended %s before",
+               duration_text("", history->open_stall).text);
     if (!history->first_operation)
         printf("; it finished no Belay operation");
     if (doubts)

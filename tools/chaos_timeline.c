@@ -262,6 +262,14 @@ static void read_operation(timeline *self, timeline_process *from, double time)
             entry->resumed = fmax(entry->resumed, time);
 }
 
+void timeline_time_is_up(timeline *self, double now)
+{
+    if (!self->last_operation)
+        return;
+    self->open_stall = now - self->last_operation;
+    note_stall(self, self->last_operation, now);
+}
+
 static timeline_process *find_process(timeline *self, long pid)
 {
     timeline_process *stalest = self->processes;

@@ -38,6 +38,7 @@ typedef struct timeline {
     double first_operation;
     double last_operation;
     double longest_calm_stall; /* before the first fault */
+    double open_stall;         /* since the last operation, when the program's time was up */
     double last_traffic[CLUSTER_HOSTS_MAX][CLUSTER_RAILS_MAX];
     unsigned broken_rails[CLUSTER_HOSTS_MAX];
     char last_failure[256];
@@ -48,5 +49,7 @@ typedef struct timeline {
 timeline_entry *timeline_add_fault(timeline *self, const fault *blow, double now);
 /* Can the fault have touched a process that started then? */
 bool timeline_reaches(const timeline *self, const timeline_entry *entry, double started);
+/* The program is about to be ended, so the stall that it is in counts too. */
+void timeline_time_is_up(timeline *self, double now);
 /* A line without its end. One that makes no sense is ignored. */
 void timeline_read(timeline *self, char *line);

@@ -257,6 +257,19 @@ class Rehearsals(ToolTest):
         job = self.chaos("--timeout 200ms", "sh", "-c", "trap '' TERM; sleep 1000")
         self.assertIn("failed: the program was still running", self.expect(1, job).stdout)
 
+    def test_a_timeout_tells_a_stuck_program_from_a_slow_one(self) -> None:
+        def idle_and_stall(job: Process) -> list[int]:
+            report = self.expect(1, job).stdout
+            found = re.search(r"none yet +(\d+) ms.*had ended (\d+) ms before", report, re.DOTALL)
+            assert found, report
+            return [int(found[2]), int(found[1])]
+
+        stuck = self.chaos("--timeout 6s", "sh", "-c", '"$0" 0; sleep 1000', STEADY)
+        slow = self.chaos("--timeout 6s", STEADY, 1000)
+        idle, stall = idle_and_stall(stuck)
+        self.assertGreaterEqual(stall, idle)
+        self.assertLess(idle_and_stall(slow)[0], idle)
+
     def test_a_missing_program_gives_no_verdict(self) -> None:
         self.assertEqual(self.expect(127, self.chaos("", "no-such-program")).stdout, "")
 
