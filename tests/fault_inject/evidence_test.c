@@ -2,35 +2,33 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "harness/process.h"
 #include "harness/trial.h"
 
 /* Silence cannot be what names anybody. */
 #define PATIENT "peer_timeout=10m log=off"
-#define DESCRIPTORS_MAX 256
 
 /* A socket stays open for as long as it is in flight in a message that nobody reads. */
-static void keep_sockets_open(const int pair[2])
+static void keep_open_if_socket(int fd, void *rank)
 {
-    for (int fd = STDERR_FILENO + 1; fd < DESCRIPTORS_MAX; fd++) {
-        struct stat about;
-        if (fd == pair[0] || fd == pair[1] || fstat(fd, &about) != 0 || !S_ISSOCK(about.st_mode))
-            continue;
+    const int *pair = ((const job_rank *)rank)->arg;
+    int type;
+    if (fd <= STDERR_FILENO || fd == pair[0] || fd == pair[1] ||
+        getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) != 0)
+        return;
 
-        _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof fd)] = {0};
-        struct iovec byte = {"", 1};
-        struct msghdr message = {.msg_iov = &byte,
-                                 .msg_iovlen = 1,
-                                 .msg_control = control,
-                                 .msg_controllen = sizeof control};
-        *CMSG_FIRSTHDR(&message) = (struct cmsghdr){
-            .cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-        memcpy(CMSG_DATA((struct cmsghdr *)control), &fd, sizeof fd);
-        /* One of Belay's may have closed meanwhile. */
-        (void)sendmsg(pair[0], &message, MSG_DONTWAIT);
-    }
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof fd)] = {0};
+    struct iovec byte = {"", 1};
+    struct msghdr message = {.msg_iov = &byte,
+                             .msg_iovlen = 1,
+                             .msg_control = control,
+                             .msg_controllen = sizeof control};
+    *CMSG_FIRSTHDR(&message) = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA((struct cmsghdr *)control), &fd, sizeof fd);
+    (void)sendmsg(pair[0], &message, MSG_DONTWAIT);
 }
 
 static void run_with_a_socket_pair(const char *hosts, void (*run)(job_rank *self))
@@ -49,7 +47,7 @@ static void die_with_open_sockets(job_rank *self)
 {
     rank_meet(self);
     if (self->rank == 1) {
-        keep_sockets_open(self->arg);
+        process_each_descriptor(keep_open_if_socket, self);
         job_kill(self->job, 1);
     }
     expect_contains(expect_failure(self, BELAY_ERR_PEER_DEAD, 1)->message, "died");
@@ -64,7 +62,7 @@ static void exit_with_open_sockets(job_rank *self)
 {
     rank_meet(self);
     if (self->rank == 0) {
-        keep_sockets_open(self->arg);
+        process_each_descriptor(keep_open_if_socket, self);
         exit(0);
     }
     job_await_exit(self->job, 0);

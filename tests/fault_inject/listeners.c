@@ -16,9 +16,11 @@ static void add_if_listening(int fd, void *arg)
 
     expect(found->count < LISTENERS_MAX);
     struct sockaddr_storage *address = &found->addresses[found->count];
-    socklen_t *length = &found->lengths[found->count++];
+    socklen_t *length = &found->lengths[found->count];
     *length = sizeof *address;
-    expect(getsockname(fd, (struct sockaddr *)address, length) == 0);
+    if (getsockname(fd, (struct sockaddr *)address, length) != 0)
+        return;
+    found->count++;
     if (address->ss_family != AF_UNIX) {
         /* The port has the same place in both families. */
         struct sockaddr_in *loopback = (struct sockaddr_in *)address;

@@ -12,5 +12,6 @@ typedef struct holdings {
 
 holdings process_holdings(void);
 int64_t process_cpu_ms(void);
-/* Calls fn with each open descriptor. */
+/* Calls fn with each open descriptor. Belay's threads may close one at any moment, so fn must bear
+ * an error from each call, and must not use fstat, read or write: TSan reports those as races. */
 void process_each_descriptor(void (*fn)(int fd, void *arg), void *arg);
